@@ -1,0 +1,1 @@
+"""Tensor maths with no state and no files. Every function runs on the device of its input."""

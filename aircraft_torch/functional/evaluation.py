@@ -1,0 +1,122 @@
+"""The detection engine, start to end: rank, find overlaps, match, credit, score."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aircraft_torch.functional.credit import Credit, credit_by_coco, credit_by_pixels, median_fills
+from aircraft_torch.functional.matching import by_preference
+from aircraft_torch.functional.overlaps import find_overlaps
+from aircraft_torch.functional.precision import Curves, Scores, class_mean
+from aircraft_torch.functional.protocol import Protocol
+from aircraft_torch.functional.ranking import Ranking, number_classes, rank_detections
+from aircraft_torch.functional.scenes import Detections, Objects, Rows, Scenes
+from aircraft_torch.functional.segments import chunk_rows, compact, invert, send, take
+
+
+class Part(NamedTuple):
+    """The matching of some classes. Its detections and objects are labelled by position in `labels`."""
+
+    labels: Tensor
+    detections: Detections
+    objects: Objects
+    ranking: Ranking
+    credit: Credit
+    curves: Curves
+
+
+def match_scenes(scenes: Scenes, protocol: Protocol) -> Iterator[Part]:
+    """Match scenes that have passed `check_scenes`.
+
+    Classes do not affect each other, so a large set is matched a range of classes at a time. That
+    keeps the working memory to the size of one part. Most sets are one part.
+    """
+    detections, objects, images = scenes.detections, scenes.objects, len(scenes.names)
+    labels, (predicted, true), load = number_classes(detections.label, objects.label)
+    detections, objects = detections._replace(label=predicted), objects._replace(label=true)
+    fills = median_fills(objects, labels.shape[0]) if protocol.by_pixels else None
+
+    cuts = _class_ranges(load, 8 * chunk_rows(load))
+    for (first, last), ours, theirs in zip(
+        pairwise(cuts), _split(detections, cuts), _split(objects, cuts), strict=True
+    ):
+        yield _match(ours, theirs, images, labels[first:last], protocol, None if fills is None else fills[first:last])
+
+
+def _class_ranges(load: Tensor, budget: int) -> list[int]:
+    """Cut classes into ranges with at most `budget` detections, but for a single class that has more."""
+    cuts, held = [0], 0
+    if int(load.sum()) > budget:
+        for number, count in enumerate(load.tolist()):
+            if held and held + count > budget:
+                cuts.append(number)
+                held = 0
+            held += count
+    return [*cuts, load.shape[0]]
+
+
+def _split(rows: Rows, cuts: list[int]) -> Iterator[Rows]:
+    parts = len(cuts) - 1
+    if parts == 1:
+        yield rows
+        return
+    part = take(compact(torch.repeat_interleave(send(np.diff(cuts), rows.label.device)), parts), rows.label)
+    for first, some in zip(
+        cuts, part.argsort(stable=True).split(part.bincount(minlength=parts).tolist()), strict=False
+    ):
+        chosen = rows.select(some)
+        chosen.label.sub_(first)
+        yield chosen
+
+
+def _match(
+    detections: Detections, objects: Objects, images: int, labels: Tensor, protocol: Protocol, fills: Tensor | None
+) -> Part:
+    classes = labels.shape[0]
+    detections, ranking = rank_detections(detections, images, classes, max(protocol.caps, default=None))
+    overlaps = find_overlaps(detections, objects, images, classes, min(protocol.floors))
+    overlaps = overlaps._replace(detection=take(invert(ranking.row), overlaps.detection))
+    overlaps = by_preference(overlaps, ranking.row.shape[0])
+
+    floors = send(protocol.floors, labels.device, np.float64)
+    if fills is None:
+        credit = credit_by_coco(detections, objects, ranking, overlaps, floors, protocol.levels)
+    else:
+        credit = credit_by_pixels(detections, objects, ranking, overlaps, floors, protocol.levels, fills)
+    curves = Curves(detections, objects, ranking, credit, floors.shape[0], protocol.by_pixels)
+    return Part(labels, detections, objects, ranking, credit, curves)
+
+
+def join_classes(tables: Iterable[tuple[Tensor, ...]]) -> list[Tensor]:
+    """Join each part's `[..., C]` tables along the classes."""
+    return [parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1) for parts in zip(*tables, strict=True)]
+
+
+def score_parts(parts: Iterable[Part], weights: Tensor | None = None) -> Scores:
+    """The scores of all classes. `weights`, int32 `[images]`, counts each image that many times."""
+    return Scores(*join_classes(part.curves.score(weights) for part in parts))
+
+
+@torch.inference_mode()
+def summarise(parts: Iterable[Part], protocol: Protocol) -> tuple[list[str], Tensor]:
+    """The keys of the headline figures, and their values in one tensor."""
+    suffixes = ["", *(f"_{level.name}" for level in protocol.levels)]
+    keys = [f"map{suffix}" for suffix in suffixes] + [f"map_{percent}" for percent in protocol.headline_thresholds]
+    keys += [f"mar{suffix}" for suffix in suffixes] + [f"mar_{cap}" for cap in protocol.reported_caps]
+    ap, recall = join_classes(_ap_and_recall(part, protocol.reported_caps) for part in parts)
+    at_threshold = ap[0].nanmean(1)
+    headlines = [at_threshold[i : i + 1] for i in protocol.headline_thresholds.values()]
+    return keys, torch.cat([class_mean(ap), *headlines, class_mean(recall)])
+
+
+def _ap_and_recall(part: Part, caps: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """Recall gets one more row for each cap. No match depends on later detections, so a cap needs no new matching."""
+    scores = part.curves.score()
+    if part.ranking.depth is None:
+        return scores.ap, scores.recall
+    depth, objects = take(part.ranking.depth, part.credit.claims.detection), scores.objects[:1].double()
+    return scores.ap, torch.cat([scores.recall, *(part.curves.overall_hits(depth < cap) / objects for cap in caps)])

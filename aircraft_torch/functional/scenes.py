@@ -1,0 +1,74 @@
+"""A whole detection set as flat columns: what the metric and the file readers hand to the engine."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple, TypeVar
+
+from torch import Tensor
+
+from aircraft_torch.functional.boxes import Boxes
+from aircraft_torch.functional.segments import take
+
+
+class SizeSource(IntEnum):
+    """Where an object's pixel count came from."""
+
+    BOX = 0
+    AREA = 1
+    MASK = 2
+    MAP = 3
+
+
+class Detections(NamedTuple):
+    """One row a detection, in image order."""
+
+    image: Tensor  # int32, from 0
+    boxes: Boxes
+    label: Tensor  # int64
+    score: Tensor  # float32 or float64
+    pixels: Tensor | None = None  # float64; None if every detection is a bare box
+    sized: Tensor | None = None  # bool, the rows where `pixels` holds; None along with it
+
+    def select(self, rows: Tensor) -> "Detections":
+        """The detections at some rows."""
+        pixels, sized = (None if column is None else take(column, rows) for column in (self.pixels, self.sized))
+        image, label, score = (take(column, rows) for column in (self.image, self.label, self.score))
+        return Detections(image, self.boxes.select(rows), label, score, pixels, sized)
+
+
+class Objects(NamedTuple):
+    """One row an annotated object, in image order."""
+
+    image: Tensor  # int32, from 0
+    boxes: Boxes
+    label: Tensor  # int64
+    pixels: Tensor  # float64
+    source: Tensor  # int64, a SizeSource
+    crowd: Tensor  # bool
+    difficult: Tensor  # bool
+
+    @property
+    def counted(self) -> Tensor:
+        """The objects that a detector has to find."""
+        return ~(self.crowd | self.difficult)
+
+    def select(self, rows: Tensor) -> "Objects":
+        """The objects at some rows."""
+        return Objects(take(self.image, rows), self.boxes.select(rows), *(take(column, rows) for column in self[2:]))
+
+    def differs(self, other: "Objects") -> Tensor:
+        """Compare row by row with as many other objects, whatever their images."""
+        moved = (self.boxes.corners != other.boxes.corners).any(1)
+        flagged = (self.crowd != other.crowd) | (self.difficult != other.difficult)
+        return moved | flagged | (self.label != other.label) | (self.pixels != other.pixels)
+
+
+Rows = TypeVar("Rows", Detections, Objects)
+
+
+class Scenes(NamedTuple):
+    """Detections and objects of the same images, and what to call each image in messages and reports."""
+
+    detections: Detections
+    objects: Objects
+    names: Sequence[str]

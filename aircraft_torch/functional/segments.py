@@ -1,0 +1,91 @@
+"""Sorting, ranges and runs: the vocabulary that replaces loops over images, classes and detections."""
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, DTypeLike
+from torch import Tensor
+
+
+def send(values: ArrayLike, device: torch.device, dtype: DTypeLike = np.int64) -> Tensor:
+    """Put host values on a device without waiting for the work that is queued there."""
+    return torch.from_numpy(np.array(values, dtype=dtype)).to(device, non_blocking=device.type == "cuda")
+
+
+def chunk_rows(like: Tensor) -> int:
+    """How many rows to work on at once.
+
+    On the CPU, fresh memory costs more than the arithmetic done in it, so temporaries are kept small
+    enough to be reused. On a GPU, each step has a fixed cost, so the chunks only bound memory.
+    """
+    return 1 << 16 if like.is_cpu else 1 << 23
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """`values[index]` for a 1-d index, at a third of the cost on the CPU."""
+    return values.index_select(0, index)
+
+
+def take_columns(table: Tensor, index: Tensor) -> Tensor:
+    """`table[:, index]` for a 2-d table. An index of shape `[rows, n]` picks other columns in each row."""
+    return table.gather(1, index.expand(table.shape[0], -1))
+
+
+def where_true(mask: Tensor) -> Tensor:
+    """The flat positions at which a mask holds."""
+    return mask.reshape(-1).nonzero().view(-1)
+
+
+def positions(like: Tensor) -> Tensor:
+    """0, 1, 2, … for each row of a tensor."""
+    return torch.arange(like.shape[0], device=like.device)
+
+
+def running_total(values: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
+    """`[n + 1]` sums of the flattened values before each position, so `total[b] - total[a]` sums a range."""
+    total = values.new_empty(values.numel() + 1, dtype=dtype)
+    total[:1].zero_()
+    total[1:].copy_(values.reshape(-1)).cumsum_(0)
+    return total
+
+
+def expand_ranges(starts: Tensor, lengths: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
+    """For every member of every range: the range's index, and the member. A known `total` saves a host sync."""
+    owner = torch.repeat_interleave(lengths, output_size=total)
+    return owner, take(starts + lengths - lengths.cumsum(0), owner).add_(positions(owner))
+
+
+def run_starts(*columns: Tensor) -> Tensor:
+    """Mark the rows that differ from the row before them in any column."""
+    starts = torch.ones_like(columns[0], dtype=torch.bool)
+    torch.ne(columns[0][1:], columns[0][:-1], out=starts[1:])
+    for column in columns[1:]:
+        starts[1:].logical_or_(column[1:] != column[:-1])
+    return starts
+
+
+def compact(values: Tensor, bound: int) -> Tensor:
+    """Integers in `[0, bound)` in the narrowest type. A radix sort makes one pass for each byte."""
+    if bound <= 1 << 8:
+        return values.to(torch.uint8)
+    return values.to(torch.int16 if bound <= 1 << 15 else torch.int32 if bound <= 1 << 31 else torch.int64)
+
+
+def falling(values: Tensor) -> Tensor:
+    """Integers that rise as float32 or float64 values fall, since only integers get the radix sort."""
+    integer = torch.int32 if values.dtype == torch.float32 else torch.int64
+    bits = (0.0 - values).view(integer)  # unlike negation, this gives both zeros the same bits
+    limits = torch.iinfo(integer)
+    return bits.bitwise_xor_((bits >> (limits.bits - 1)).bitwise_and_(limits.max))
+
+
+def order_by(*keys: Tensor) -> Tensor:
+    """The stable order of rows by several keys, the most significant first."""
+    order = keys[-1].argsort(stable=True)
+    for key in reversed(keys[:-1]):
+        order = take(order, take(key, order).argsort(stable=True))
+    return order
+
+
+def invert(order: Tensor) -> Tensor:
+    """Where each row went under a permutation."""
+    return torch.empty_like(order).scatter_(0, order, positions(order))

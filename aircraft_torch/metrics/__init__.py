@@ -1,0 +1,1 @@
+"""torchmetrics classes over `functional`: input checks, state, and sync between ranks."""
