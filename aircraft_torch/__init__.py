@@ -32,16 +32,16 @@ _HOMES = {
 __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
+    from aircraft_torch.datasets.check import check_dataset as check_dataset
+    from aircraft_torch.datasets.collate import collate_detection as collate_detection
+    from aircraft_torch.datasets.download import download_dataset as download_dataset
     from aircraft_torch.datasets.fgvc_aircraft import FGVCAircraft as FGVCAircraft
     from aircraft_torch.datasets.semantic_maps import SemanticMapDataset as SemanticMapDataset
-    from aircraft_torch.datasets.collate import collate_detection as collate_detection
-    from aircraft_torch.datasets.check import check_dataset as check_dataset
-    from aircraft_torch.datasets.download import download_dataset as download_dataset
     from aircraft_torch.errors import DatasetError as DatasetError
     from aircraft_torch.errors import InputError as InputError
     from aircraft_torch.errors import LimitError as LimitError
-    from aircraft_torch.evaluation.files import evaluate_detection_files as evaluate_detection_files
     from aircraft_torch.evaluation.detector import evaluate_detector as evaluate_detector
+    from aircraft_torch.evaluation.files import evaluate_detection_files as evaluate_detection_files
     from aircraft_torch.evaluation.triplets import evaluate_triplet_file as evaluate_triplet_file
     from aircraft_torch.evaluation.triplets import evaluate_triplets as evaluate_triplets
     from aircraft_torch.formats.source import Source as Source

@@ -41,7 +41,7 @@ class _Choices(NamedTuple):
     """For each detection that overlaps anything, its range in the sorted overlaps."""
 
     first: Tensor
-    count: Tensor
+    length: Tensor
 
 
 def by_preference(overlaps: Overlaps, detections: int) -> Overlaps:
@@ -134,7 +134,7 @@ def _wish_lists(overlaps: Overlaps, rivals: _Choices, last_resort: Tensor) -> tu
     order = tier.argsort(dim=1, stable=True).view(-1)
     wanted = torch.cat([thing, torch.full_like(ends, objects)])
     iou = torch.cat([take(overlaps.iou, pair), overlaps.iou.new_ones(ends.shape[0])])
-    first = rivals.count.cumsum(0).sub_(rivals.count).add_(ends)
+    first = rivals.length.cumsum(0).sub_(rivals.length).add_(ends)
     return take(wanted, order).view(levels, -1), take(iou, order).view(levels, -1), first
 
 

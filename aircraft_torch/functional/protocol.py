@@ -59,10 +59,12 @@ class Protocol:
         )
 
     def __post_init__(self) -> None:
-        taken = {str(number) for number in (*self.headline_thresholds, *self.reported_caps)}
+        taken = {"all", *map(str, (*self.headline_thresholds, *self.reported_caps))}
         for level in self.levels:
             if level.name in taken:
-                raise InputError(f"the level name {level.name!r} clashes with the key of a threshold or cap: rename it")
+                raise InputError(
+                    f"the level name {level.name!r} is taken by a threshold, a cap or the whole: rename it"
+                )
 
     @property
     def by_pixels(self) -> bool:
@@ -73,6 +75,12 @@ class Protocol:
     def floors(self) -> list[float]:
         """The least IoU that passes each threshold: "pixel" asks for more than it, COCO for at least as much."""
         return [math.nextafter(t, math.inf) if self.by_pixels else min(t, 1 - 1e-10) for t in self.thresholds]
+
+    def describe_thresholds(self) -> str:
+        """The thresholds in a few words."""
+        first, count = self.thresholds[0], len(self.thresholds)
+        rule = f"IoU {'>' if self.by_pixels else '≥'} {first:g}"
+        return rule if count == 1 else f"mean of {count} IoU thresholds, counts at {rule}"
 
     @property
     def headline_thresholds(self) -> dict[int, int]:

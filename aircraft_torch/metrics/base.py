@@ -15,6 +15,7 @@ from aircraft_torch.errors import InputError
 STATE_FORMAT = 1
 
 Column = tuple[torch.dtype, tuple[int, ...]]  # the widest type, and the shape of one row
+Result = TypeVar("Result")
 Self = TypeVar("Self", bound="RecordingMetric")
 
 
@@ -72,7 +73,7 @@ class RecordingMetric(Metric):
         if values.device != self.device:
             raise InputError(f"{name} is on {values.device} but the metric is on {self.device}: call metric.to(device)")
 
-    def _gathered(self, function: Callable[[], Any]) -> Any:
+    def _gathered(self, function: Callable[[], Result]) -> Result:
         """Call a function on the state of all ranks, and return to this rank's state whatever happens."""
         if self._is_synced:
             return function()
@@ -129,7 +130,7 @@ class RecordingMetric(Metric):
             setattr(self, name, getattr(self, name) + parts)
         self._update_count += 1
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         state = {name: state_dict.pop(prefix + name) for name in self._defaults if prefix + name in state_dict}
         if state:
             self.__dict__.update(self._checked(state), _update_count=1)
@@ -141,7 +142,7 @@ class RecordingMetric(Metric):
             raise InputError(f"this state was recorded with other settings: {theirs}, not {self._settings}")
         return {name: [part.to(self.device) for part in state[name]] for name in self._columns}
 
-    def _apply(self: Self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+    def _apply(self: Self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Self:
         # Follow the device and ignore the type: in bfloat16, a coordinate of 1023 would become 1024.
         device = fn(torch.zeros(1, device=self.device)).device
         super()._apply(lambda tensor: tensor.to(device))

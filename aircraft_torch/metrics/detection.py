@@ -83,7 +83,8 @@ class PixelLevelMAP(RecordingMetric):
 
     def compute(self) -> dict[str, Tensor]:
         """`map` and `mar`, overall and for each level, as float64 scalars. What is undefined is NaN."""
-        keys, values = summarise(match_scenes(self._scenes(), self.protocol), self.protocol)
+        with torch.inference_mode():  # less overhead for each operation
+            keys, values = summarise(match_scenes(self._scenes(), self.protocol), self.protocol)
         return dict(zip(keys, self._result(values).unbind(), strict=True))
 
     def report(self) -> DetectionReport:

@@ -74,7 +74,7 @@ def read_batch(
 
     images = len(ours.sizes)
     padded = [ours.padded] * images, [theirs.padded] * images
-    given = ours.for_images(our_sources), *map(theirs.for_images, [their_sources, *present.values()])
+    given = ours.for_images(our_sources), theirs.for_images(their_sources), *map(theirs.for_images, present.values())
     table = ImageRow(ours.sizes, theirs.sizes, *padded, *given)
     columns["images"] = send(table, device).T
     return columns

@@ -1,1 +1,390 @@
-class DetectionReport: ...
+"""Everything that can be said about one detection result, from one matching."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from aircraft_torch.errors import InputError
+from aircraft_torch.formats.files import PathLike
+from aircraft_torch.functional import size_recall
+from aircraft_torch.functional.evaluation import match_scenes, score_parts, summarise
+from aircraft_torch.functional.levels import LevelsArgument, parse_levels
+from aircraft_torch.functional.outcomes import (
+    POOR_BOX_IOU,
+    Cause,
+    Outcomes,
+    best_f1_score,
+    counts_above,
+    find_causes,
+    gather_outcomes,
+)
+from aircraft_torch.functional.precision import class_mean
+from aircraft_torch.functional.protocol import Protocol
+from aircraft_torch.functional.scenes import Scenes, SizeSource
+from aircraft_torch.functional.uncertainty import percentile_interval, resampling_weights, wilson_interval
+from aircraft_torch.reports.table import Table, plain
+
+FEW_OBJECTS = 50
+
+_SOURCES = {SizeSource.MAP: "maps", SizeSource.MASK: "masks", SizeSource.AREA: "area", SizeSource.BOX: "boxes"}
+
+
+class DetectionReport:
+    """Tables and plots of a detection result. `PixelLevelMAP.report()` and the `evaluate_*` functions make one.
+
+    Counts are at the first IoU threshold. Tables by level end with the row `all`.
+
+    Attributes:
+        summary: what `PixelLevelMAP.compute()` gives, as floats.
+        class_names: label -> name, for the classes that occur.
+        image_names: what to call each image.
+        pictures: gives an image's photograph by its index, for the crops of `save_html`; or None.
+    """
+
+    def __init__(
+        self,
+        scenes: Scenes,
+        protocol: Protocol,
+        class_names: Mapping[int, str] | None = None,
+        pictures: Callable[[int], Image.Image | None] | None = None,
+    ) -> None:
+        self.protocol, self.pictures, self.image_names = protocol, pictures, scenes.names
+        self._scenes, self._parts = scenes, list(match_scenes(scenes, protocol))
+        self._scores = score_parts(self._parts)
+        self._resampled: dict[tuple[int, int], Tensor] = {}
+        keys, values = summarise(self._parts, protocol)
+        self.summary = dict(zip(keys, values.tolist(), strict=True))
+        labels = torch.cat([part.labels for part in self._parts]).tolist()
+        self.class_names = {label: (class_names or {}).get(label, str(label)) for label in labels}
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        """What became of each detection and object."""
+        return gather_outcomes(self._parts)
+
+    @cached_property
+    def causes(self) -> tuple[Tensor, Tensor]:
+        """The `Cause` of each of the outcomes' detections and objects."""
+        return find_causes(self.outcomes, len(self.image_names), self.protocol.floors[0])
+
+    def with_levels(self, levels: LevelsArgument) -> "DetectionReport":
+        """The same detections and objects, in other levels."""
+        scenes, protocol = (
+            self._scenes._replace(names=self.image_names),
+            replace(self.protocol, levels=parse_levels(levels)),
+        )
+        return DetectionReport(scenes, protocol, self.class_names, self.pictures)
+
+    def _by_level(self, title: str, columns: Mapping[str, Any], note: str = "") -> Table:
+        """A table of columns that start with the level that holds everything, as the engine's do."""
+        names = ["all", *(level.name for level in self.protocol.levels)]
+        table = Table(title, {"level": names, **columns}, note)
+        table.rows.append(table.rows.pop(0))
+        return table
+
+    def levels(self) -> Table:
+        """Counts and mAP for each level. `objects` goes by the objects' own sizes, so it can differ from TP + FN."""
+        scores = self._scores
+        counts = _rates(*(table[:, 0].sum(1) for table in (scores.objects, scores.tp, scores.fp, scores.fn)))
+        title = f"mAP by object size in pixels ({self.protocol.name} protocol, {self.protocol.describe_thresholds()})"
+        return self._by_level(title, {**counts, "map": class_mean(scores.ap)}, self.describe_sizes())
+
+    def classes(self) -> Table:
+        """The same for each class and level."""
+        scores, names = self._scores, [*(level.name for level in self.protocol.levels), "all"]
+        tables = [table[:, 0] for table in (scores.objects, scores.tp, scores.fp, scores.fn)] + [scores.ap.nanmean(1)]
+        *counts, ap = (table.roll(-1, 0).T.reshape(-1) for table in tables)
+        keys = {
+            "class": [name for name in self.class_names.values() for _ in names],
+            "level": names * len(self.class_names),
+        }
+        return Table("By class", {**keys, **_rates(*counts), "map": ap})
+
+    def pixel_counts(self) -> dict[str, int]:
+        """How many objects were sized from each source, how many their map lacks, and how many predictions have a size."""
+        objects, sized = self._scenes.objects, self._scenes.detections.sized
+        counts = {name: int((objects.source == int(source)).sum()) for source, name in _SOURCES.items()}
+        absent = int(((objects.source == int(SizeSource.MAP)) & (objects.pixels == 0)).sum())
+        return {**counts, "absent_from_map": absent, "sized_predictions": 0 if sized is None else int(sized.sum())}
+
+    def describe_sizes(self) -> str:
+        """`pixel_counts` in words."""
+        counts, detections = self.pixel_counts(), self._scenes.detections.label.shape[0]
+        objects = ", ".join(f"{counts[name]:,} from {name}" for name in _SOURCES.values() if counts[name]) or "none"
+        absent = f" ({counts['absent_from_map']:,} absent from their map count 0)" if counts["absent_from_map"] else ""
+        filled = self.protocol.by_pixels and any(counts[name] for name in ("maps", "masks", "area"))
+        ways = {
+            "their masks or area": counts["sized_predictions"],
+            "boxes times the objects' fill" if filled else "boxes": detections - counts["sized_predictions"],
+        }
+        predictions = ", ".join(f"{count:,} from {way}" for way, count in ways.items() if count) or "none"
+        return f"Pixel counts of objects: {objects}{absent}. Of predictions: {predictions}."
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data, with None for what is undefined."""
+
+        def named(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+            return [
+                {"name": row["level"], **{key: row[key] for key in row if key not in ("class", "level")}}
+                for row in rows
+            ]
+
+        rows, step = named(self.classes().rows), len(self.protocol.levels) + 1
+        classes = [
+            {**rows[(i + 1) * step - 1], "name": name, "label": label, "levels": rows[i * step : (i + 1) * step - 1]}
+            for i, (label, name) in enumerate(self.class_names.items())
+        ]
+        settings = {
+            "protocol": self.protocol.name,
+            "iou_thresholds": self.protocol.thresholds,
+            "max_detections": self.protocol.caps,
+        }
+        results = {"summary": self.summary, "levels": named(self.levels().rows[:-1]), "classes": classes}
+        return dict(
+            plain({**settings, "images": len(self.image_names), "pixel_counts": self.pixel_counts(), **results})
+        )
+
+    def __repr__(self) -> str:
+        return repr(self.levels())
+
+    def _resample(self, resamples: int, seed: int) -> Tensor:
+        """`[resamples, L]` mAP."""
+        if (resamples, seed) not in self._resampled:
+            draws = resampling_weights(len(self.image_names), resamples, seed, self._scores.ap.device)
+            with torch.inference_mode():
+                samples = [class_mean(score_parts(self._parts, weights).ap) for weights in draws]
+            self._resampled[resamples, seed] = torch.stack(samples)
+        return self._resampled[resamples, seed]
+
+    def _cautions(self) -> list[str]:
+        objects = self._scores.objects[:, 0].sum(1).tolist()
+        return ["no objects" if not count else "few objects" if count < FEW_OBJECTS else "" for count in objects]
+
+    def intervals(self, resamples: int = 1000, confidence: float = 0.95, seed: int = 0) -> Table:
+        """A bootstrap interval over images for each level's mAP."""
+        low, high = percentile_interval(self._resample(resamples, seed), confidence)
+        columns = {
+            "objects": self._scores.objects[:, 0].sum(1),
+            "map": class_mean(self._scores.ap),
+            "low": low,
+            "high": high,
+        }
+        title = f"mAP with {confidence:.0%} intervals ({resamples:,} resamples of the images)"
+        return self._by_level(title, {**columns, "caution": self._cautions()})
+
+    def compare(
+        self, baseline: "DetectionReport", resamples: int = 1000, confidence: float = 0.95, seed: int = 0
+    ) -> Table:
+        """This model's mAP less another's on the same truth, with an interval from the same resamples of both."""
+        ours, theirs = self._scenes.objects, baseline._scenes.objects
+        alike = len(self.image_names) == len(baseline.image_names) and torch.equal(ours.image, theirs.image)
+        if self.protocol != baseline.protocol or not alike or ours.differs(theirs).any():
+            raise InputError(
+                "two models can be compared only on the same truth, in the same order, with the same settings"
+            )
+        low, high = percentile_interval(
+            self._resample(resamples, seed) - baseline._resample(resamples, seed), confidence
+        )
+        new, old = class_mean(self._scores.ap), class_mean(baseline._scores.ap)
+        columns = {
+            "map": new,
+            "baseline": old,
+            "difference": new - old,
+            "low": low,
+            "high": high,
+            "caution": self._cautions(),
+        }
+        return self._by_level(f"Paired difference from the baseline, with {confidence:.0%} intervals", columns)
+
+    def _operating_points(self, title: str, scores: Sequence[float]) -> Table:
+        outcomes = self.outcomes
+        thresholds = torch.tensor(scores, dtype=torch.float64, device=outcomes.tp.device)
+        # A float32 score of 0.7 is a little under 0.7, and whoever asks for 0.7 means it to count.
+        cuts = thresholds.nan_to_num(-math.inf, math.inf, -math.inf).to(outcomes.detections.score.dtype).double()
+        counts = [counts_above(outcomes, level, cut) for level, cut in enumerate(cuts.split(1))]
+        tp, fp, fn = map(torch.cat, zip(*counts, strict=True))
+        rates = _rates(outcomes.holds.sum(1), tp, fp, fn)
+        return self._by_level(title, {"score": thresholds, **rates, "f1": 2 * tp.double() / (2 * tp + fp + fn)})
+
+    def at_score(self, score: float) -> Table:
+        """Precision, recall and F1 of the detections with at least some score."""
+        return self._operating_points(f"At a score of {score:.3g} or more", [score] * (len(self.protocol.levels) + 1))
+
+    def best_f1(self) -> Table:
+        """For each level, the score threshold with the highest F1."""
+        scores = [best_f1_score(self.outcomes, level) for level in range(len(self.protocol.levels) + 1)]
+        return self._operating_points("At each level's best-F1 score", scores)
+
+    @cached_property
+    def default_score(self) -> float:
+        """The score threshold with the best overall F1, or -inf if nothing was found."""
+        score = best_f1_score(self.outcomes, 0)
+        return -math.inf if math.isnan(score) else score
+
+    def _size_bins(self, score: float, label: int | None) -> size_recall.SizeBins:
+        outcomes = self.outcomes
+        rows = outcomes.holds[0] if label is None else outcomes.holds[0] & (outcomes.objects.label == label)
+        found = outcomes.found_at[0, rows].to(outcomes.detections.score.dtype) >= score
+        return size_recall.bin_by_size(outcomes.objects.pixels[rows], found)
+
+    def recall_by_size(self, score: float | None = None, label: int | None = None, confidence: float = 0.95) -> Table:
+        """Recall in bins of the objects' own pixel count, with Wilson intervals, for all classes or one label.
+
+        `score` is the least that a detection needs; by default `default_score`.
+        """
+        if label is not None and label not in self.class_names:
+            raise InputError(f"no object or prediction has the label {label!r}")
+        score = self.default_score if score is None else score
+        bins = self._size_bins(score, label)
+        low, high = wilson_interval(bins.recall, bins.objects, confidence)
+        sizes = {
+            "from_pixels": bins.smallest.long(),
+            "median_pixels": bins.median.long(),
+            "to_pixels": bins.largest.long(),
+        }
+        columns = {
+            **sizes,
+            "objects": bins.objects,
+            "found": bins.found,
+            "recall": bins.recall,
+            "low": low,
+            "high": high,
+        }
+        note = "" if len(bins.objects) else f"Too few objects: it takes {size_recall.MIN_OBJECTS}."
+        return Table(f"Recall by object size {_at(score)}, with {confidence:.0%} intervals", columns, note)
+
+    def smallest_size(self, recall: float = 0.5, score: float | None = None, confidence: float = 0.95) -> Table:
+        """The pixel count from which recall stays at or above a value: for all objects in row 0, then by class.
+
+        `pixels` goes by the measured recall, and `sure_pixels` by the lower end of its interval.
+        """
+        if not 0 < recall <= 1:
+            raise InputError(f"recall must be above 0 and at most 1, not {recall!r}")
+        score, rows = self.default_score if score is None else score, []
+        counts = self._scores.objects[0, 0].tolist()
+        classes = [
+            (label, name, count) for (label, name), count in zip(self.class_names.items(), counts, strict=True) if count
+        ]
+        for label, name, count in [(None, "all", sum(counts)), *classes]:
+            bins = self._size_bins(score, label)
+            lower_ends = wilson_interval(bins.recall, bins.objects, confidence)[0]
+            first, sure = (size_recall.first_lasting_bin(values, recall) for values in (bins.recall, lower_ends))
+            verdict = "not reached" if first is None else "reached" if first else "holds at every size"
+            pixels, sure_pixels = (None if place is None else int(bins.smallest[place]) for place in (first, sure))
+            rows.append(
+                {
+                    "class": name,
+                    "objects": count,
+                    "pixels": pixels,
+                    "sure_pixels": sure_pixels,
+                    "verdict": verdict if len(bins.objects) else "too few objects",
+                }
+            )
+        note = f"Sure pixels goes by the lower end of recall's {confidence:.0%} interval."
+        return Table.of_rows(
+            f"Smallest size from which recall stays at {recall:.0%} or more {_at(score)}", list(rows[0]), rows, note
+        )
+
+    def answer(self, recall: float = 0.5, score: float | None = None) -> str:
+        """How small a thing the detector sees, in one sentence."""
+        row, at = self.smallest_size(recall, score)[0], _at(self.default_score if score is None else score)
+        if row["verdict"] == "too few objects":
+            return f"With {row['objects']} objects there are too few to say how small a thing this detector sees."
+        if row["pixels"] is None:
+            return f"Recall {at} is below {recall:.0%} even for the largest objects."
+        extent = "" if row["verdict"] == "reached" else ", the smallest in this set"
+        return f"Recall {at} stays at {recall:.0%} or more for objects down to {row['pixels']:,} pixels{extent}."
+
+    def errors(self) -> Table:
+        """Each level's false positives and misses by cause. They add up to the FP and FN of `levels()`."""
+        (of_detection, of_object), fp, missed = self.causes, self.outcomes.fp, self.outcomes.missed
+        false = {cause.name.lower(): (fp & (of_detection == int(cause))).sum(1) for cause in Cause}
+        kinds = {
+            "missed_wrong_class": Cause.WRONG_CLASS,
+            "missed_poor_box": Cause.POOR_BOX,
+            "missed_unseen": Cause.BACKGROUND,
+        }
+        misses = {name: (missed & (of_object == int(cause))).sum(1) for name, cause in kinds.items()}
+        note = f"All detections count, whatever their score. A poor box has the right class and an IoU of {POOR_BOX_IOU} or more."
+        return self._by_level("Why each level loses", {"fp": fp.sum(1), **false, "fn": missed.sum(1), **misses}, note)
+
+    def worst_images(self, count: int = 10) -> Table:
+        """The images with the most misses."""
+        outcomes, images = self.outcomes, len(self.image_names)
+        masks = (
+            (outcomes.objects, outcomes.holds),
+            (outcomes.objects, outcomes.missed),
+            (outcomes.detections, outcomes.fp),
+        )
+        objects, misses, fp = (torch.bincount(rows.image[mask[0]], minlength=images) for rows, mask in masks)
+        worst = misses.argsort(descending=True, stable=True)[: min(count, int((misses > 0).sum()))]
+        names = [self.image_names[index] for index in worst.tolist()]
+        return Table(
+            "Images with the most misses",
+            {"image": names, "objects": objects[worst], "fn": misses[worst], "fp": fp[worst]},
+        )
+
+    def tables(
+        self,
+        names: Sequence[str] | None = None,
+        recall: float = 0.5,
+        score: float | None = None,
+        resamples: int = 1000,
+        baseline: "DetectionReport | None" = None,
+    ) -> dict[str, Table]:
+        """Some tables by name, or all. A `baseline` adds `comparison`, and `resamples=0` leaves `intervals` out."""
+        makers: dict[str, Callable[[], Table]] = {"levels": self.levels}
+        if resamples or names is not None:
+            makers["intervals"] = lambda: self.intervals(resamples)
+        if baseline is not None:
+            makers["comparison"] = lambda: self.compare(baseline, resamples)
+        makers |= {
+            "smallest_size": lambda: self.smallest_size(recall, score),
+            "recall_by_size": lambda: self.recall_by_size(score),
+            "errors": self.errors,
+            "worst_images": self.worst_images,
+            "at_score": lambda: self.at_score(self.default_score if score is None else score),
+            "best_f1": self.best_f1,
+            "classes": self.classes,
+        }
+        return {name: makers[name]() for name in (makers if names is None else names)}
+
+    def plot(self, ax: Any = None, resamples: int = 0) -> Any:
+        """Plot mAP by level, with intervals if `resamples` is given. Returns the figure and the axes."""
+        from aircraft_torch.reports import plots
+
+        return plots.map_by_size(self.intervals(resamples) if resamples else self.levels(), plots.axes_or_new(ax))
+
+    def plot_recall(self, ax: Any = None, recall: float = 0.5, score: float | None = None) -> Any:
+        """Plot `recall_by_size`, with `smallest_size` marked. Returns the figure and the axes."""
+        from aircraft_torch.reports import plots
+
+        smallest = self.smallest_size(recall, score)[0]["pixels"]
+        return plots.recall_by_size(self.recall_by_size(score), recall, smallest, plots.axes_or_new(ax))
+
+    def save_html(self, path: PathLike, settings: Mapping[str, Any] | None = None, **options: Any) -> None:
+        """Write one self-contained page. `settings` are listed on it, and `options` are those of `tables`."""
+        from aircraft_torch.reports.detection_page import detection_page
+
+        detection_page(self, settings or {}, **options).save(path)
+
+
+def _rates(objects: Tensor, tp: Tensor, fp: Tensor, fn: Tensor) -> dict[str, Tensor]:
+    return {
+        "objects": objects,
+        "tp": tp,
+        "fp": fp,
+        "fn": fn,
+        "precision": tp.double() / (tp + fp),
+        "recall": tp.double() / (tp + fn),
+    }
+
+
+def _at(score: float) -> str:
+    return "at any score" if score == -math.inf else f"at a score of {score:.3g}"

@@ -1,0 +1,36 @@
+"""`aircraft-torch score`."""
+
+import argparse
+from typing import Any
+
+import aircraft_torch
+from aircraft_torch.cli.output import add_output_options, check_output, emit, given_settings
+
+
+def add_commands(commands: Any) -> None:
+    """Add `score`."""
+    summary = "score (image, label, score) triplets by the official FGVC-Aircraft protocol"
+    parser = commands.add_parser("score", help=summary, description=summary)
+    parser.add_argument("triplets", help="a CSV, TSV or space-separated file, with or without a header")
+    parser.add_argument("--root", required=True, help="the dataset's root; its annotation files are enough")
+    parser.add_argument(
+        "--split", default="test", choices=("train", "val", "trainval", "test"), help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--level",
+        default="variant",
+        choices=("variant", "family", "manufacturer"),
+        help="the labels may be of a finer level (default: %(default)s)",
+    )
+    add_output_options(parser, "the worst classes, the most confused pairs, and how far errors go")
+    parser.set_defaults(run=_score)
+
+
+def _score(options: argparse.Namespace) -> None:
+    check_output(options)
+    report = aircraft_torch.evaluate_triplet_file(options.triplets, options.root, options.split, options.level)
+    shown = ["levels"] * (options.explain and options.json)
+    shown += ["error_reach", "worst_classes", "confused_pairs"] * options.explain + ["classes"] * options.by_class
+    emit(options, report, report.tables() if shown or options.csv else {}, shown)
+    if options.report is not None:
+        report.save_html(options.report, given_settings(options))

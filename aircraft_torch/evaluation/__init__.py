@@ -1,0 +1,1 @@
+"""From files and models to reports: what the commands do, as functions."""

@@ -1,0 +1,143 @@
+"""Score detection files."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from tqdm import tqdm
+
+from aircraft_torch.errors import InputError
+from aircraft_torch.formats.files import PathLike
+from aircraft_torch.formats.predictions import ASK_FOR_NUMBERING, Predictions, read_predictions
+from aircraft_torch.formats.source import Source
+from aircraft_torch.formats.truth import Truth
+from aircraft_torch.functional.faults import check_scenes
+from aircraft_torch.functional.levels import LevelsArgument
+from aircraft_torch.functional.pixels import count_pixels
+from aircraft_torch.functional.protocol import Protocol
+from aircraft_torch.functional.scenes import Detections, Objects, Rows, Scenes, SizeSource
+from aircraft_torch.reports.detection import DetectionReport
+
+SIZE_BY = ("auto", "area", "box")
+
+
+def evaluate_detection_files(
+    truth: Source | PathLike,
+    predictions: Source | PathLike,
+    *,
+    maps: PathLike | None = None,
+    map_values: str | None = None,
+    images: PathLike | None = None,
+    sizes: PathLike | None = None,
+    size_by: str = "auto",
+    difficult: bool = True,
+    protocol: str = "pixel",
+    levels: LevelsArgument | None = None,
+    iou_thresholds: float | Sequence[float] | None = None,
+    max_detections: int | Sequence[int] | None = None,
+) -> DetectionReport:
+    """What `aircraft-torch map` does. docs/commands.md describes the formats.
+
+    Args:
+        truth: a path, or a `Source` that also says how to read it.
+        predictions: likewise.
+        maps: a folder with a map for each image that has objects.
+        map_values: an object's value in its map: its `"position"` from 1, its `"id"`, or its `"class"`.
+        images: a folder of photographs, for their sizes and for the crops of a report.
+        sizes: a table of image, width and height.
+        size_by: `"auto"` counts pixels from maps, else segmentations, else `area`, else boxes; COCO's
+            protocols try `area` first. `"area"` leaves segmentations aside, and `"box"` uses nothing but boxes.
+        difficult: whether objects that are marked difficult are ignored.
+        protocol: this and the rest are as in `PixelLevelMAP`.
+    """
+    rules = Protocol.create(protocol, levels, iou_thresholds, max_detections)
+    if size_by not in SIZE_BY or (maps is not None and size_by != "auto"):
+        raise InputError(f"size by one of {', '.join(SIZE_BY)}, and by auto if there are maps; not by {size_by!r}")
+    if map_values is not None and maps is None:
+        raise InputError("map values were given without maps")
+    known = Truth(truth, images, sizes, maps, map_values, difficult)
+    predicted = read_predictions(predictions, known)
+
+    detections = _detections(predicted, known, by_pixels=rules.by_pixels and size_by != "box", masks=size_by == "auto")
+    scenes = Scenes(detections, _objects(known, rules, size_by), [str(image) for image in known.images])
+    check_scenes(scenes, by_pixels=rules.by_pixels)
+    report = DetectionReport(
+        scenes, rules, predicted.class_names, None if images is None else lambda i: _picture(known, i)
+    )
+    if predicted.by_convention:
+        _check_numbering(report, predicted)
+    return report
+
+
+def _picture(truth: Truth, index: int) -> Image.Image | None:
+    return None if truth.images[index].path is None else truth.read_image(index)
+
+
+def _in_image_order(rows: Rows) -> Rows:
+    return rows if (rows.image.diff() >= 0).all() else rows.select(rows.image.argsort(stable=True))
+
+
+def _detections(predicted: Predictions, truth: Truth, by_pixels: bool, masks: bool) -> Detections:
+    records, boxes = predicted.records, truth.place(predicted.records, predicted.image)
+    image, label, score = map(
+        torch.from_numpy, (predicted.image.astype(np.int32), predicted.label, records.extra["score"])
+    )
+    detections = Detections(image, boxes, label, score)
+    if by_pixels:
+        # In JSON, tools fill `area` with the box's, which would switch off the fill. A column of text is meant.
+        counts = records.column("area", np.nan) if records.kind == "text" else np.full(len(image), np.nan)
+        if masks and records.count_masks is not None:
+            counts = records.count_masks(np.isnan(counts))
+        if (sized := ~np.isnan(counts)).any():
+            pixels = torch.from_numpy(np.where(sized, counts, boxes.area.numpy()))
+            detections = detections._replace(pixels=pixels, sized=torch.from_numpy(sized))
+    return _in_image_order(detections)
+
+
+def _objects(truth: Truth, rules: Protocol, size_by: str) -> Objects:
+    records, by_map, mask, area = truth.records, SizeSource.MAP, SizeSource.MASK, SizeSource.AREA
+    preferred = {"auto": [by_map, mask, area] if rules.by_pixels else [area, by_map, mask], "area": [area], "box": []}
+    pixels, source = truth.boxes.area.numpy().copy(), np.full(len(truth.label), int(SizeSource.BOX))
+    for option in preferred[size_by]:
+        open_rows = source == SizeSource.BOX
+        counts: NDArray[Any] = records.column("area", np.nan) if option is area else np.full(len(source), np.nan)
+        if option is mask and records.count_masks is not None:
+            counts = records.count_masks(open_rows)
+        if option is by_map and truth.map_value is not None and open_rows.any():
+            counts = _count_in_maps(truth, truth.map_value)
+        taken = open_rows & ~np.isnan(counts)
+        pixels[taken], source[taken] = counts[taken], option
+    image, *others = map(
+        torch.from_numpy, (records.image.astype(np.int32), truth.label, pixels, source, truth.crowd, truth.difficult)
+    )
+    return _in_image_order(Objects(image, truth.boxes, *others))
+
+
+def _count_in_maps(truth: Truth, values: NDArray[np.int64]) -> NDArray[np.float64]:
+    counts = np.zeros(len(values))
+
+    def count(index: int) -> None:
+        rows = truth.rows_of[index]
+        if len(rows) and (semantic_map := truth.read_map(index)) is not None:
+            counts[rows] = count_pixels(semantic_map, torch.from_numpy(values[rows]), truth.boxes.corners[rows]).numpy()
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # decoding releases the GIL
+        jobs = pool.map(count, range(len(truth.images)))
+        list(tqdm(jobs, "Counting pixels", len(truth.images), unit="map", delay=1, leave=False))
+    return counts
+
+
+def _check_numbering(report: DetectionReport, predicted: Predictions) -> None:
+    """Two files of one format can still number classes differently. Then good boxes have the wrong class."""
+    overall = report.levels().rows[-1]
+    if 5 * overall["tp"] < overall["objects"]:
+        confused = report.errors().rows[-1]["missed_wrong_class"]
+        if confused >= 10 and confused > 4 * overall["tp"]:
+            raise InputError(
+                f"{predicted.records.path}: {confused:,} objects have a good box of another class and only "
+                f"{overall['tp']:,} one of their own, so the classes seem to be numbered differently: {ASK_FOR_NUMBERING}"
+            )

@@ -1,0 +1,61 @@
+"""Choose the reader for a file or folder of boxes."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from aircraft_torch.errors import InputError
+from aircraft_torch.formats.box_rows import read_box_rows
+from aircraft_torch.formats.class_lists import read_class_names
+from aircraft_torch.formats.coco import read_coco
+from aircraft_torch.formats.files import files_in
+from aircraft_torch.formats.records import Records
+from aircraft_torch.formats.source import FORMATS, Source
+from aircraft_torch.formats.voc import read_voc
+
+_TEXT = (".txt", ".csv", ".tsv")
+_CLASS_LIST = "classes.txt"  # labelImg leaves it among the labels
+
+
+def read_records(source: Source, side: str, known_names: Collection[str] = ()) -> Records:
+    """Read the truth or the predictions, with the source's class names and corner convention applied."""
+    path = Path(source.path)
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if source.format not in (None, *FORMATS):
+        raise InputError(f"the {side} format must be one of {', '.join(FORMATS)}, not {source.format!r}")
+    names = None if source.names is None else read_class_names(source.names)
+    if names is None and (path / _CLASS_LIST).is_file():
+        names = read_class_names(path / _CLASS_LIST)
+
+    records = _read(source, side, [*known_names, *(names or {}).values()])
+    if names is not None:
+        first = source.first_class if isinstance(source.first_class, int) else None
+        if first is None and records.kind in ("coco", "panoptic", "results") and min(names, default=0) == 0:
+            raise InputError(f"{path}: tools number classes from 0 or from 1: say which with --{side}-first-class")
+        shift = 0 if first is None else first - min(names, default=0)
+        records.categories = {number + shift: name for number, name in names.items()}
+    if source.inclusive:
+        if records.box_format != "xyxy" or records.normalised:
+            raise InputError(f"{path} does not hold corners in pixels, so they cannot be inclusive")
+        records.boxes[:, 2:] += 1
+    return records
+
+
+def _read(source: Source, side: str, known_names: Collection[str]) -> Records:
+    path = Path(source.path)
+    if not path.is_dir():
+        suffix = path.suffix.lower()
+        if source.format == "coco" or (source.format is None and suffix == ".json"):
+            return read_coco(path)
+        xml, text = ([path], []) if source.format == "voc" or suffix == ".xml" else ([], [path])
+    else:
+        xml = files_in(path, (".xml",)) if source.format in (None, "voc") and source.columns is None else []
+        text = files_in(path, _TEXT) if source.format in (None, "yolo", "text") else []
+        text = [file for file in text if file.name != _CLASS_LIST]
+    if xml and text:
+        raise InputError(f"{path} holds both XML and text files: choose with --{side}-format")
+    if not xml and not text:
+        raise InputError(
+            f"{path} holds no XML or text files to read as {source.format or side}: name a JSON file, or the folder with the files"
+        )
+    return read_voc(path, xml) if xml else read_box_rows(source, text, side, known_names)

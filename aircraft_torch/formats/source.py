@@ -1,0 +1,31 @@
+"""How to read one side of a detection evaluation."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+FORMATS = ("coco", "yolo", "voc", "text")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or folder of truth or predictions, with what its content does not say.
+
+    Args:
+        path: a JSON file, a folder of XML or text files with one for each image, or one table with an `image` column.
+        format: `"coco"` (panoptic, results and Ultralytics' JSON too), `"yolo"`, `"voc"` or `"text"`.
+            By default it is told from the content.
+        columns: the columns of text rows, such as `"class score x1 y1 x2 y2"`.
+        names: the class names: a list, a mapping from number to name, a file with one a line, or a `data.yaml`.
+        first_class: the number that the file gives to the first class of the list. For predictions,
+            `"same"` says that their numbers are the truth's own.
+        inclusive: x2 and y2 are the last pixel inside the box, so 1 is added to them.
+    """
+
+    path: str | os.PathLike[str]
+    format: str | None = None
+    columns: str | Sequence[str] | None = None
+    names: str | os.PathLike[str] | Sequence[str] | Mapping[int, str] | None = None
+    first_class: int | Literal["same"] | None = None
+    inclusive: bool = False

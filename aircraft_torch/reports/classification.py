@@ -1,0 +1,194 @@
+"""Everything that can be said about one classification result on FGVC-Aircraft."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from aircraft_torch.formats.fgvc import Annotations
+from aircraft_torch.formats.files import PathLike
+from aircraft_torch.functional.confusion import UNCLASSIFIED, class_accuracy, classify, confusion_counts
+from aircraft_torch.functional.hierarchy import LEVELS
+from aircraft_torch.functional.retrieval import Retrieval, score_retrieval
+from aircraft_torch.functional.uncertainty import class_mean_interval
+from aircraft_torch.reports.table import Table, plain
+
+SYNTHETIC_NOTE = "Synthetic data: these aircraft are drawn, and the figures say nothing about FGVC-Aircraft."
+
+
+class ClassificationReport:
+    """The official figures at one level, and what explains them. `evaluate_triplets` makes one.
+
+    Attributes:
+        mean_class_accuracy: the official score.
+        unclassified: how many of the split's images have no score.
+        skipped: how many images of other splits had triplets.
+        classes: the level's class names.
+        images: the split's image names.
+        scores: `[images, classes]`, with -inf for no score.
+        target: `[images]` true classes.
+        predicted: `[images]` decisions, with -1 for unclassified.
+        accuracy: `[classes]`.
+    """
+
+    def __init__(
+        self, annotations: Annotations, split: str, level: str, scores: Tensor, scored_level: str, skipped: int = 0
+    ) -> None:
+        self.annotations, self.split, self.level, self.skipped = annotations, split, level, skipped
+        self._given, self._given_level = scores, scored_level
+        truth = annotations.labels(scored_level, split)
+        self.classes, self.images = annotations.classes(level), list(truth)
+        self.scores, self.target = scores, torch.tensor(list(truth.values()), dtype=torch.int64, device=scores.device)
+        if level != scored_level:
+            self.scores = annotations.hierarchy.roll_up(scores, scored_level, level)
+            self.target = annotations.hierarchy.parents(scored_level, level)[self.target]
+        self.predicted = classify(self.scores)
+        self.accuracy = class_accuracy(self.predicted, self.target, len(self.classes))
+        self.mean_class_accuracy = self.accuracy.nanmean().item()
+        self.unclassified = int((self.predicted == UNCLASSIFIED).sum())
+        self._counts = confusion_counts(self.predicted, self.target, len(self.classes))
+
+    def at(self, level: str) -> "ClassificationReport":
+        """The same predictions at another level, which cannot be finer than their labels."""
+        return ClassificationReport(self.annotations, self.split, level, self._given, self._given_level, self.skipped)
+
+    @cached_property
+    def curves(self) -> Retrieval:
+        """Each class's precision-recall and ROC curves, with its AP and equal error rate."""
+        return score_retrieval(self.scores, self.target)
+
+    @property
+    def confusion(self) -> Tensor:
+        """`[classes, classes]` in class order, each row divided by its true class's number of images."""
+        return self._counts[:, :-1].double() / self._counts.sum(1, keepdim=True)
+
+    def per_class(self) -> Table:
+        """Accuracy, AP and the ROC's equal error rate for each class."""
+        columns = {"accuracy": self.accuracy, "ap": self.curves.ap, "roc_eer": self.curves.equal_error_rate}
+        return Table(f"By {self.level}", {"class": self.classes, "images": self._counts.sum(1), **columns})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data, with None for what is undefined."""
+        per_class = {row["class"]: {key: row[key] for key in ("accuracy", "ap", "roc_eer")} for row in self.per_class()}
+        about = {
+            "split": self.split,
+            "level": self.level,
+            "synthetic": self.annotations.synthetic,
+            "images": len(self.images),
+        }
+        figures = {
+            "mean_class_accuracy": self.mean_class_accuracy,
+            "unclassified": self.unclassified,
+            "skipped": self.skipped,
+        }
+        return dict(plain({**about, **figures, "per_class": per_class}))
+
+    def levels(self, confidence: float = 0.95) -> Table:
+        """The official score with an interval, at every level that the predictions reach."""
+        rows = []
+        for level in LEVELS[LEVELS.index(self._given_level) :]:
+            report = self if level == self.level else self.at(level)
+            low, high = class_mean_interval(report.accuracy, report._counts.sum(1), confidence)
+            rows.append(
+                {
+                    "level": level,
+                    "classes": len(report.classes),
+                    "accuracy": report.mean_class_accuracy,
+                    "low": low.item(),
+                    "high": high.item(),
+                }
+            )
+        title = f"Mean class accuracy on the {self.split} split, with {confidence:.0%} intervals"
+        return Table.of_rows(title, list(rows[0]), rows)
+
+    def worst_classes(self, count: int = 10) -> Table:
+        """The classes with the lowest accuracy, leaving out those without a mistake."""
+        table = self.per_class()
+        rows = sorted((row for row in table if row["accuracy"] < 1), key=lambda row: row["accuracy"])
+        return Table.of_rows("Worst classes", table.columns, rows[:count])
+
+    def confused_pairs(self, count: int = 10) -> Table:
+        """The pairs in which the largest share of one class is taken for the other."""
+        shares = self.confusion.nan_to_num().fill_diagonal_(0).view(-1)
+        cells = shares.argsort(descending=True, stable=True)[: min(count, int((shares > 0).sum()))]
+        true, taken = cells // len(self.classes), cells % len(self.classes)
+        names = {key: [self.classes[i] for i in side.tolist()] for key, side in (("class", true), ("taken_for", taken))}
+        return Table(
+            "Most confused pairs", {**names, "images": self._counts[true, taken], "share_of_class": shares[cells]}
+        )
+
+    def error_reach(self) -> Table:
+        """How far the errors go. Those within the manufacturer include those within the family."""
+        wrong = self.predicted != self.target
+        named = wrong & (self.predicted != UNCLASSIFIED)
+        kinds, outside = {}, named
+        for coarse in LEVELS[LEVELS.index(self.level) + 1 :]:
+            parents = self.annotations.hierarchy.parents(self.level, coarse)
+            outside = named & (parents[self.predicted] != parents[self.target])
+            kinds[f"within the {coarse}"] = named & ~outside
+        kinds |= {"another manufacturer": outside, "unclassified": wrong & ~named}
+        errors = torch.stack([mask.sum() for mask in kinds.values()])
+        return Table(
+            "Where the errors go",
+            {"error": list(kinds), "images": errors, "share_of_errors": errors.double() / wrong.sum()},
+        )
+
+    def ordered_confusion(self) -> tuple[list[str], Tensor]:
+        """The class names and `confusion`, with each manufacturer's and family's classes side by side."""
+        order = self.annotations.hierarchy.order(self.level)
+        return [self.classes[i] for i in order], self.confusion[order][:, order]
+
+    def confusion_cells(self) -> Table:
+        """The cells of `ordered_confusion` that are not empty."""
+        names, shares = self.ordered_confusion()
+        true, taken = (shares > 0).nonzero().T
+        pairs = {"class": [names[i] for i in true.tolist()], "taken_for": [names[i] for i in taken.tolist()]}
+        return Table("Confusion matrix", {**pairs, "share_of_class": shares[true, taken]})
+
+    def tables(self) -> dict[str, Table]:
+        """All tables by name."""
+        tables = {
+            "levels": self.levels(),
+            "worst_classes": self.worst_classes(),
+            "confused_pairs": self.confused_pairs(),
+        }
+        return {
+            **tables,
+            "error_reach": self.error_reach(),
+            "classes": self.per_class(),
+            "confusion": self.confusion_cells(),
+        }
+
+    def answer(self) -> str:
+        """The official score in one sentence."""
+        split = f"synthetic {self.split}" if self.annotations.synthetic else self.split
+        return f"Mean {self.level} accuracy on the {split} split is {self.mean_class_accuracy:.2%}."
+
+    def remarks(self) -> list[str]:
+        """How many images there are, how many were unclassified or skipped, and whether they are synthetic."""
+        skipped = f"; {self.skipped:,} of other splits were skipped" if self.skipped else ""
+        note = [SYNTHETIC_NOTE] if self.annotations.synthetic else []
+        return [f"{len(self.images):,} images, {self.unclassified:,} unclassified{skipped}.", *note]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.answer(), *self.remarks(), "", repr(self.levels())])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Plot the confusion matrix, ordered by the hierarchy. Returns the figure and the axes."""
+        from aircraft_torch.reports import plots
+
+        hierarchy, (names, shares) = self.annotations.hierarchy, self.ordered_confusion()
+        makers = hierarchy.parents(self.level, "manufacturer")[hierarchy.order(self.level)]
+        return plots.confusion(
+            names, shares.numpy(), makers.tolist(), plots.axes_or_new(ax, plots.matrix_size(len(names)))
+        )
+
+    def save_html(
+        self, path: PathLike, settings: Mapping[str, Any] | None = None, history: Table | None = None
+    ) -> None:
+        """Write one self-contained page. `settings` are listed on it, and `history` gives learning curves."""
+        from aircraft_torch.reports.classification_page import classification_page
+
+        classification_page(self, settings or {}, history).save(path)

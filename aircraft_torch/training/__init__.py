@@ -1,0 +1,1 @@
+"""The ResNet baselines, which need the extra `train`."""

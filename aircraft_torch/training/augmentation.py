@@ -1,0 +1,71 @@
+"""Crop, flip and normalise whole batches on their device, with other random parameters for each image."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
+
+from aircraft_torch.errors import InputError
+from aircraft_torch.functional.segments import send
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """From `[B, H, W, 3]` uint8 images of the size `resize` to a network's channels-last `[B, 3, h, w]` input.
+
+    Args:
+        resize: the (height, width) of the images that come in.
+        crop: the (height, width) of those that go out.
+        flip: in training, mirror half of the images.
+        zoom: in training, the crop's side shrinks by a random share of up to this, and is scaled back up.
+        mean: of each channel, on a scale of 0 to 1.
+        std: likewise.
+    """
+
+    resize: tuple[int, int]
+    crop: tuple[int, int]
+    flip: bool = True
+    zoom: float = 0.0
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+
+    def __post_init__(self) -> None:
+        if not all(0 < inner <= outer for inner, outer in zip(self.crop, self.resize, strict=True)):
+            raise InputError(f"the crop {self.crop} must fit in the resized image {self.resize}")
+        if not 0 <= self.zoom < 1:
+            raise InputError(f"zoom must be at least 0 and below 1, not {self.zoom}")
+
+    def centre(self, images: Tensor) -> Tensor:
+        """The central crop, for evaluation."""
+        (top, left), (height, width) = (
+            (round((outer - inner) / 2) for outer, inner in zip(self.resize, self.crop, strict=True)),
+            self.crop,
+        )
+        return self._normalise(images[:, top : top + height, left : left + width].permute(0, 3, 1, 2).float())
+
+    def random(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        """A random crop and flip of each image, as one resampling. The generator is the CPU's on every device."""
+        draws = torch.rand(images.shape[0], 4, generator=generator, dtype=torch.float64, device="cpu")
+        whole, crop = (
+            torch.tensor(sides[::-1], dtype=torch.float64, device="cpu") for sides in (self.resize, self.crop)
+        )
+        window = crop * (1 - self.zoom * draws[:, 2:3])
+        corner = (
+            draws[:, :2] * ((whole - window).floor() + 1)
+        ).floor()  # on whole pixels, so that a plain crop is not blurred
+        scale, centre = window / whole, (2 * corner + window) / whole - 1
+        if self.flip:
+            scale[:, 0] *= torch.where(draws[:, 3] < 0.5, -1, 1)
+        affine = send(torch.cat([scale.diag_embed(), centre[..., None]], dim=2).numpy(), images.device, "float32")
+        with torch.autocast(images.device.type, enabled=False):  # half precision cannot address a pixel
+            grid = affine_grid(affine, [images.shape[0], 3, *self.crop], align_corners=False)
+            return self._normalise(
+                grid_sample(images.permute(0, 3, 1, 2).float(), grid, padding_mode="reflection", align_corners=False)
+            )
+
+    def _normalise(self, pixels: Tensor) -> Tensor:
+        mean, std = send([self.mean, self.std], pixels.device, "float32").mul_(255)[..., None, None]
+        return pixels.sub_(mean).div_(std).contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,187 @@
+"""A variant classifier as a Lightning module."""
+
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torchmetrics.utilities.distributed import gather_all_tensors
+
+from aircraft_torch.errors import InputError
+from aircraft_torch.functional.hierarchy import Hierarchy
+from aircraft_torch.metrics.accuracy import HierarchyAccuracy, MeanClassAccuracy
+from aircraft_torch.training.augmentation import Preprocessing
+from aircraft_torch.training.loader import Batch
+from aircraft_torch.training.network import create_network
+from aircraft_torch.training.predictor import CHECKPOINT_FORMAT, CHECKPOINT_KEY
+
+
+class AircraftClassifier(LightningModule):
+    """A timm network, trained by SGD with cosine decay, for an `AircraftDataModule`. The defaults are the demo's.
+
+    The network is made when training starts, from the data's classes.
+
+    Args:
+        arch: A timm model, such as resnet50.tv_in1k.
+        pretrained: Start from its weights on the Hugging Face hub.
+        weights: Start from the weights in this file.
+        lr: The peak learning rate.
+        momentum: SGD's momentum.
+        weight_decay: The L2 penalty.
+        warmup: The share of all steps over which the learning rate rises.
+        label_smoothing: Of the cross-entropy loss.
+        compile: Run training steps through torch.compile.
+        compile_mode: Its mode; reduce-overhead uses CUDA graphs.
+    """
+
+    def __init__(
+        self,
+        arch: str = "resnet10t",
+        pretrained: bool = False,
+        weights: str | None = None,
+        lr: float = 0.1,
+        momentum: float = 0.9,
+        weight_decay: float = 5e-4,
+        warmup: float = 0.15,
+        label_smoothing: float = 0.1,
+        compile: bool = False,
+        compile_mode: str = "default",
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        self.hierarchy: Hierarchy | None = None
+        self._tested: list[tuple[Tensor, Tensor]] = []
+        self.test_scores = torch.empty(0)
+
+    def _build(self, hierarchy: Hierarchy, pretrained: bool) -> None:
+        options, classes = self.hparams, len(hierarchy.classes("variant"))
+        self.hierarchy = hierarchy
+        self.network = create_network(
+            options["arch"], classes, pretrained and options["pretrained"], options["weights"] if pretrained else None
+        )
+        self.train_accuracy = MeanClassAccuracy(classes)
+        self.val_accuracy, self.test_accuracy = HierarchyAccuracy(hierarchy), HierarchyAccuracy(hierarchy)
+        # A compiled bound method is no submodule, so checkpoints keep their plain keys.
+        self._train_loss = (
+            torch.compile(self._loss, mode=options["compile_mode"], dynamic=False) if options["compile"] else self._loss
+        )
+
+    def setup(self, stage: str) -> None:
+        """Make the network, and have the data normalised as its weights expect."""
+        data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
+        annotations = data.annotations()
+        if self.hierarchy is None:
+            self._build(annotations.hierarchy, pretrained=True)
+        expected: Any = self.network.pretrained_cfg
+        data.preprocessing = replace(data.preprocessing, mean=tuple(expected["mean"]), std=tuple(expected["std"]))
+        self.preprocessing: Preprocessing = data.preprocessing
+        self.synthetic = annotations.synthetic
+
+    def forward(self, images: Tensor) -> Tensor:
+        """`[B, variants]` logits."""
+        logits: Tensor = self.network(images)
+        return logits
+
+    def _loss(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.network(images)
+        return cross_entropy(logits.float(), labels, label_smoothing=self.hparams["label_smoothing"]), logits
+
+    def training_step(self, batch: Batch) -> Tensor:
+        """One step, with no host sync."""
+        loss, logits = self._train_loss(batch.images, batch.labels)
+        self.train_accuracy.update(logits, batch.labels)
+        self.log(
+            "train_loss",
+            loss,
+            on_step=False,
+            on_epoch=True,
+            prog_bar=True,
+            sync_dist=True,
+            batch_size=len(batch.labels),
+        )
+        self.log(
+            "train_variant",
+            self.train_accuracy,
+            on_step=False,
+            on_epoch=True,
+            prog_bar=True,
+            batch_size=len(batch.labels),
+        )
+        return loss
+
+    def on_train_epoch_end(self) -> None:
+        """Stop a run that has diverged, before it replaces its last good checkpoint."""
+        if not self.trainer.callback_metrics["train_loss"].isfinite():
+            raise InputError(f"the loss is no longer finite in epoch {self.current_epoch + 1}: lower the learning rate")
+
+    def _probabilities(self, batch: Batch) -> Tensor:
+        # Scores in half precision would tie, and differ from those of `Predictor`.
+        with torch.autocast(self.device.type, enabled=False):
+            return self.forward(batch.images).float().softmax(1)
+
+    def validation_step(self, batch: Batch) -> None:
+        """Add a batch to the validation score."""
+        self.val_accuracy.update(self._probabilities(batch), batch.labels, batch.indices)
+
+    def on_validation_epoch_end(self) -> None:
+        """Log `val_variant`, `val_family` and `val_manufacturer`."""
+        self._log_levels("val", self.val_accuracy)
+
+    def test_step(self, batch: Batch) -> None:
+        """Add a batch to the test score, and keep its probabilities."""
+        scores = self._probabilities(batch)
+        self.test_accuracy.update(scores, batch.labels, batch.indices)
+        self._tested.append((scores, batch.indices))
+
+    def on_test_epoch_end(self) -> None:
+        """Log the three levels, and put all ranks' probabilities in `test_scores`, in the order of the split."""
+        self._log_levels("test", self.test_accuracy)
+        scores, indices = map(torch.cat, zip(*self._tested, strict=True))
+        if self.trainer.world_size > 1:
+            scores, indices = torch.cat(gather_all_tensors(scores)), torch.cat(gather_all_tensors(indices))
+        self.test_scores, self._tested = scores[indices.argsort()].cpu(), []
+
+    def _log_levels(self, stage: str, metric: HierarchyAccuracy) -> None:
+        # The values are the same on all ranks already; their maximum keeps them so, and Lightning from warning.
+        self.log_dict(
+            {f"{stage}_{level}": value for level, value in metric.compute().items()}, sync_dist=True, reduce_fx="max"
+        )
+        metric.reset()
+
+    def configure_optimizers(self) -> Any:
+        """Fused SGD, with a linear warm-up and then cosine decay to 0, step by step."""
+        options, steps = self.hparams, max(int(self.trainer.estimated_stepping_batches), 1)
+        optimizer = torch.optim.SGD(
+            self.parameters(), options["lr"], options["momentum"], weight_decay=options["weight_decay"], fused=True
+        )
+        rising = int(options["warmup"] * steps)
+
+        def factor(step: int) -> float:
+            return (
+                (step + 1) / rising
+                if step < rising
+                else (1 + math.cos(math.pi * (step - rising) / max(steps - rising, 1))) / 2
+            )
+
+        return [optimizer], [{"scheduler": torch.optim.lr_scheduler.LambdaLR(optimizer, factor), "interval": "step"}]
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Add all that `Predictor` needs, as plain data."""
+        if self.hierarchy is not None:
+            about = {"arch": self.hparams["arch"], "hierarchy": self.hierarchy.to_dict(), "synthetic": self.synthetic}
+            checkpoint[CHECKPOINT_KEY] = {
+                "format": CHECKPOINT_FORMAT,
+                **about,
+                "preprocessing": asdict(self.preprocessing),
+            }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Make the network for `load_from_checkpoint`, which has no data to ask."""
+        hierarchy = Hierarchy(**checkpoint[CHECKPOINT_KEY]["hierarchy"])
+        if self.hierarchy is None:
+            self._build(hierarchy, pretrained=False)
+        elif self.hierarchy != hierarchy:
+            raise InputError("the checkpoint was trained on other classes than the data has")

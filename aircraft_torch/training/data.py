@@ -1,0 +1,120 @@
+"""FGVC-Aircraft, or the drawn demo set, as a Lightning data module."""
+
+from pathlib import Path
+
+import pooch
+from lightning import LightningDataModule
+
+from aircraft_torch.datasets.demo import draw_demo_dataset
+from aircraft_torch.datasets.download import download_dataset
+from aircraft_torch.datasets.fgvc_aircraft import FGVCAircraft
+from aircraft_torch.datasets.framing import parse_size
+from aircraft_torch.errors import InputError
+from aircraft_torch.formats.fgvc import Annotations, check_split
+from aircraft_torch.training.augmentation import Preprocessing
+from aircraft_torch.training.loader import BatchLoader
+
+
+def user_cache() -> Path:
+    """The folder for caches and drawn data, such as `~/.cache/aircraft_torch`."""
+    return Path(pooch.os_cache("aircraft_torch"))
+
+
+class AircraftDataModule(LightningDataModule):
+    """Serves `BatchLoader`s, which divide the data among ranks themselves. The defaults are the demo's.
+
+    Args:
+        root: The dataset's root. If null, the package draws its synthetic demo set.
+        download: Fetch the dataset if it is not in root.
+        train_split: The split to learn from.
+        val_split: A split to watch after each epoch, or null. It cannot be test, or share images with train_split.
+        resize: Height and width to which whole images are resized; one number for a square.
+        crop: Height and width of the network's input; one number for a square.
+        flip: Mirror half of the training images.
+        zoom: Shrink each training crop by a random share of up to this.
+        batch_size: Images in a batch on each device.
+        cache: The folder for decoded images; by default in the user's cache folder.
+        seed: Decides the order and the augmentation.
+    """
+
+    def __init__(
+        self,
+        root: str | None = None,
+        download: bool = False,
+        train_split: str = "trainval",
+        val_split: str | None = None,
+        resize: int | tuple[int, int] = (72, 108),
+        crop: int | tuple[int, int] = (64, 96),
+        flip: bool = True,
+        zoom: float = 0.0,
+        batch_size: int = 32,
+        cache: str | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        if "test" in (check_split(train_split), val_split and check_split(val_split)):
+            raise InputError("the test split is scored once at the end, and can neither be learnt from nor watched")
+        if val_split is not None and {train_split, val_split} != {"train", "val"}:
+            raise InputError(
+                f"the splits {train_split} and {val_split} overlap: train on train to watch val, or set val_split to null"
+            )
+        self.is_demo, self.download, self.batch_size, self.seed = root is None, download, batch_size, seed
+        self.root = user_cache() / "demo-1" if root is None else Path(root).expanduser()
+        self.cache = user_cache() / "images" if cache is None else Path(cache)
+        self.train_split, self.val_split = train_split, val_split
+        self.preprocessing = Preprocessing(_height_and_width(resize), _height_and_width(crop), flip, zoom)
+
+    def annotations(self) -> Annotations:
+        """The dataset's lists, once it is drawn or downloaded. Locks see to it that one process does that."""
+        if self.is_demo:
+            draw_demo_dataset(self.root)
+        elif self.download:
+            download_dataset(self.root)
+        return Annotations(self.root)
+
+    def prepare_data(self) -> None:
+        """Check the splits and build their caches, so that a fault shows before training and not after it."""
+        annotations, owner = self.annotations(), dict[str, str]()
+        splits = [split for split in (self.train_split, self.val_split, "test") if split is not None]
+        for split in splits:
+            for name in annotations.labels("variant", split):
+                if owner.setdefault(name, split) != split:
+                    raise InputError(f"the splits {owner[name]} and {split} overlap: both list image {name}")
+        for split in splits:
+            self._dataset(split)
+
+    def _dataset(self, split: str) -> FGVCAircraft:
+        return FGVCAircraft(self.root, split, size=self.preprocessing.resize, cache=self.cache)
+
+    def _loader(self, split: str, train: bool) -> BatchLoader:
+        dataset, trainer = self._dataset(split), self.trainer
+        if trainer is None:
+            return BatchLoader(dataset, self.preprocessing, self.batch_size, train=train, seed=self.seed)
+        device, rank, ranks = trainer.strategy.root_device, trainer.global_rank, trainer.world_size
+        return BatchLoader(
+            dataset,
+            self.preprocessing,
+            self.batch_size,
+            train=train,
+            device=device,
+            seed=self.seed,
+            rank=rank,
+            world_size=ranks,
+        )
+
+    def train_dataloader(self) -> BatchLoader:
+        """Shuffled and augmented batches of `train_split`."""
+        return self._loader(self.train_split, train=True)
+
+    def val_dataloader(self) -> BatchLoader | list[BatchLoader]:
+        """The batches of `val_split`, if there is one."""
+        return [] if self.val_split is None else self._loader(self.val_split, train=False)
+
+    def test_dataloader(self) -> BatchLoader:
+        """The batches of the test split."""
+        return self._loader("test", train=False)
+
+
+def _height_and_width(size: int | tuple[int, int]) -> tuple[int, int]:
+    parsed = parse_size(size)
+    return parsed if isinstance(parsed, tuple) else (parsed or 0, parsed or 0)

@@ -1,0 +1,132 @@
+"""Training batches straight from the cache, with no worker processes and no work for each image."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aircraft_torch.datasets.fgvc_aircraft import FGVCAircraft
+from aircraft_torch.errors import InputError
+from aircraft_torch.functional.segments import send, take
+from aircraft_torch.training.augmentation import Preprocessing
+
+_RESIDENT_SHARE = 0.25  # of a GPU's free memory; the rest is for the model
+
+
+class Batch(NamedTuple):
+    """Images for the network, their labels, and their positions in the dataset."""
+
+    images: Tensor
+    labels: Tensor
+    indices: Tensor
+
+
+class BatchLoader:
+    """Yields a dataset's `Batch`es on a device.
+
+    The split stays on a GPU as uint8 if it fits. Otherwise a thread gathers the next batch, into
+    pinned memory if there is a GPU, while the present one is in use.
+
+    Args:
+        dataset: with `cache` and `size=preprocessing.resize`.
+        preprocessing: the crop, flip and normalisation.
+        batch_size: images in a batch on one rank.
+        train: shuffle, augment, and drop the images that fill no whole batch. Otherwise every image
+            comes once, on one rank, and the last batch may be short or empty.
+        device: where batches are made.
+        seed: with the epoch, decides the order and the augmentation. It must be the same on all ranks.
+        rank: this process's number.
+        world_size: the number of processes. All get equally many batches, so none waits for another.
+        resident: whether to keep the split on the device; by default, if that is a GPU with room.
+    """
+
+    batch_sampler = None  # Lightning looks for one beside `sampler`
+
+    def __init__(
+        self,
+        dataset: FGVCAircraft,
+        preprocessing: Preprocessing,
+        batch_size: int,
+        *,
+        train: bool,
+        device: torch.device | str = "cpu",
+        seed: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+        resident: bool | None = None,
+    ) -> None:
+        self.preprocessing, self.batch_size, self.train, self.device = (
+            preprocessing,
+            batch_size,
+            train,
+            torch.device(device),
+        )
+        self.seed, self.rank, self.world_size, self.epoch = seed, rank, world_size, 0
+        self._pixels, self._labels = dataset.cached_images(), torch.tensor(dataset.targets, device=self.device)
+        if self._pixels.shape[1:3] != tuple(preprocessing.resize):
+            raise InputError(
+                f"the dataset's size is {self._pixels.shape[1:3]}, not the preprocessing's {preprocessing.resize}"
+            )
+        if batch_size < 1 or not len(self):
+            raise InputError(f"{len(dataset)} images do not fill a batch of {batch_size} on each of {world_size} ranks")
+        if resident is None:
+            resident = (
+                self.device.type == "cuda"
+                and self._pixels.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(self.device)[0]
+            )
+        self._resident = self._upload() if resident else None
+
+    def _upload(self) -> Tensor:
+        images = torch.empty(self._pixels.shape, dtype=torch.uint8, device=self.device)
+        for start in range(0, len(images), 256):  # in pieces, so that the host never holds a second copy
+            images[start : start + 256] = torch.tensor(self._pixels[start : start + 256])
+        return images
+
+    @property
+    def sampler(self) -> "BatchLoader":
+        """Lightning calls `sampler.set_epoch`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next epoch's randomness. Without this, each pass takes the next number."""
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(self._pixels), self.batch_size * self.world_size)
+        return whole + (rest > 0 and not self.train)
+
+    def __iter__(self) -> Iterator[Batch]:
+        count, step = len(self._pixels), self.batch_size * self.world_size
+        rng = np.random.default_rng([self.seed, self.epoch])
+        order = rng.permutation(count) if self.train else np.arange(count)
+        generator = torch.Generator().manual_seed(int(rng.integers(1 << 31, size=self.world_size)[self.rank]))
+        self.epoch += 1
+        shares = [order[i * step : (i + 1) * step][self.rank :: self.world_size] for i in range(len(self))]
+        for rows, images in zip(shares, self._images(shares), strict=True):
+            indices = send(rows, self.device)
+            images = self.preprocessing.random(images, generator) if self.train else self.preprocessing.centre(images)
+            yield Batch(images, take(self._labels, indices), indices)
+
+    def _images(self, shares: list[np.ndarray]) -> Iterator[Tensor]:
+        if self._resident is not None:
+            yield from (take(self._resident, send(rows, self.device)) for rows in shares)
+            return
+        with ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(self._gather, shares[0])
+            for rows in [*shares[1:], None]:
+                images = coming.result()
+                if rows is not None:
+                    coming = thread.submit(self._gather, rows)
+                yield images.to(self.device, non_blocking=self.device.type == "cuda")
+
+    def _gather(self, rows: np.ndarray) -> Tensor:
+        pinned = self.device.type == "cuda"
+        with torch.cuda.device(self.device if pinned else -1):  # a new thread would otherwise open GPU 0
+            images = torch.empty(
+                (len(rows), *self._pixels.shape[1:]), dtype=torch.uint8, device="cpu", pin_memory=pinned
+            )
+        np.take(self._pixels, rows, axis=0, out=images.numpy(), mode="clip")  # the default mode copies twice
+        return images

@@ -1,0 +1,218 @@
+"""One baseline run from the command line: configure, train, test once, and write the results."""
+
+import logging
+import os
+import sys
+import warnings
+from argparse import ArgumentError
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint, ProgressBar, TQDMProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from aircraft_torch.errors import InputError
+from aircraft_torch.evaluation.triplets import evaluate_triplet_file
+from aircraft_torch.formats.files import write_text
+from aircraft_torch.formats.triplets import write_triplets
+from aircraft_torch.reports.classification import SYNTHETIC_NOTE, ClassificationReport
+from aircraft_torch.reports.page import versions
+from aircraft_torch.training import run_folder
+from aircraft_torch.training.classifier import AircraftClassifier
+from aircraft_torch.training.data import AircraftDataModule
+
+_TRAINER_DEFAULTS = {
+    "max_epochs": 12,
+    "devices": 1,
+    "logger": False,
+    "enable_model_summary": False,
+    "num_sanity_val_steps": 0,
+    "use_distributed_sampler": False,
+}
+_NOISE = (
+    ".*does not have many workers",
+    "Total length of `list` across ranks is zero",
+    ".*isinstance.treespec, LeafSpec",
+    ".*Checkpoint directory .* is not empty",
+)
+
+
+def train(args: Sequence[str] = ()) -> ClassificationReport | None:
+    """Do what `aircraft-torch train ARGS` does, and return the test split's report (None on ranks above 0)."""
+    logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
+    with warnings.catch_warnings(), _settings_faults():
+        for message in (*_NOISE, "LightningCLI's args parameter"):
+            warnings.filterwarnings("ignore", message)
+        cli = _Baseline(
+            AircraftClassifier,
+            AircraftDataModule,
+            save_config_callback=None,
+            trainer_defaults=_TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            parser_kwargs={"prog": "aircraft-torch train", "exit_on_error": False},
+            args=_with_saved_config(list(args)),
+            run=False,
+            load_from_checkpoint_support=False,
+            auto_configure_optimizers=False,
+        )
+        with redirect_stdout(sys.stderr):  # progress bars
+            return cli.run_baseline()
+
+
+@contextmanager
+def _settings_faults() -> Iterator[None]:
+    try:
+        yield
+    except (ArgumentError, MisconfigurationException) as error:
+        raise InputError(" ".join(str(error).split())) from error
+
+
+def _with_saved_config(args: list[str]) -> list[str]:
+    """A resumed run starts from its own settings, whatever the command leaves out."""
+    words = [part for arg in args for part in (arg.split("=", 1) if arg.startswith("--out=") else [arg])]
+    if "--resume" not in words:
+        return args
+    if "--out" not in words[:-1] or "--overwrite" in words:
+        raise InputError("--resume needs the --out of the run to continue, and no --overwrite")
+    config = Path(words[words.index("--out") + 1]) / run_folder.CONFIG
+    return ["--config", str(config), *args] if config.is_file() else args
+
+
+class _Baseline(LightningCLI):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument(
+            "--out", type=str | None, help="The folder for the results; by default a new one under runs."
+        )
+        parser.add_argument("--resume", action="store_true", help="Continue the run in --out from its last checkpoint.")
+        parser.add_argument("--overwrite", action="store_true", help="Replace the run in --out.")
+        parser.link_arguments("seed_everything", "data.seed")
+
+    def before_instantiate_classes(self) -> None:
+        config = self.config
+        if (
+            config.trainer.limit_test_batches is not None
+            or config.trainer.fast_dev_run
+            or config.trainer.overfit_batches
+        ):
+            raise InputError(
+                "the official score needs the whole test split: to try a few steps, pass --trainer.max_steps"
+            )
+        if config.trainer.precision is None:
+            config.trainer.precision = mixed_precision(config.trainer.accelerator)
+        if config.trainer.devices == 1 and "LOCAL_WORLD_SIZE" in os.environ:  # torchrun has started the processes
+            config.trainer.devices = int(os.environ["LOCAL_WORLD_SIZE"])
+        # Only rank 0 writes. The others learn the folder from it when Lightning sets up the checkpoints.
+        self.out = Path(config.out or "runs")
+        if _is_first_process():
+            resumable = config.resume and (self.out / run_folder.CONFIG).is_file()
+            self.out = run_folder.claim_folder(config.out and Path(config.out), config.overwrite or resumable)
+
+    def instantiate_classes(self) -> None:
+        # The inherited method calls the parser by a name that jsonargparse 5 no longer has.
+        self.config_init = self.parser.instantiate(self.config)
+        self.model, self.datamodule = self.config_init.model, self.config_init.data
+        self.trainer = self.instantiate_trainer()
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        given = vars(self.config_init.trainer)
+        self.log = run_folder.EpochLog(self.out / run_folder.LOG)
+        start = LambdaCallback(on_train_start=lambda *_: self._start_folder())
+        callbacks = [start, self.log, *_listed(given.get("callbacks"))]
+        if given.get("enable_progress_bar") is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
+            callbacks.append(TQDMProgressBar(refresh_rate=10))
+        if given.get("enable_checkpointing") is not False:
+            name = Path(run_folder.CHECKPOINT).stem
+            callbacks.append(_LastEpoch(self.out, name, save_on_train_epoch_end=True, enable_version_counter=False))
+        plugins = [*_listed(given.get("plugins")), run_folder.WholeCheckpoints()]
+        return self._instantiate_trainer(
+            {**given, "callbacks": callbacks, "plugins": plugins, "default_root_dir": self.out}, []
+        )
+
+    def run_baseline(self) -> ClassificationReport | None:
+        trainer, model, data, out = self.trainer, self.model, self.datamodule, self.out
+        checkpoint = (
+            out / run_folder.CHECKPOINT if self.config.resume and (out / run_folder.CHECKPOINT).is_file() else None
+        )
+        if _is_first_process():
+            data.prepare_data()  # before the other ranks start
+            print(SYNTHETIC_NOTE if data.annotations().synthetic else f"Training on {data.root}.", f"Writing to {out}.")
+        trainer.fit(model, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+        trainer.test(model, datamodule=data, verbose=False)
+        return self._write_results() if trainer.is_global_zero else None
+
+    def _start_folder(self) -> None:
+        """An earlier run is given up only now, when the model and the data have loaded."""
+        if self.trainer.is_global_zero:
+            run_folder.clear_run(self.out, keep_progress=self.config.resume)
+            write_text(self.out / run_folder.CONFIG, self._settings_yaml())
+
+    def _settings(self) -> Any:
+        """Without what belongs to one invocation, so that the saved file can start another run."""
+        settings = self.config.clone()
+        settings.update(False, "resume").update(False, "overwrite").update(None, "out")
+        return settings
+
+    def _settings_yaml(self) -> str:
+        note = f"# {SYNTHETIC_NOTE}\n" if self.datamodule.annotations().synthetic else ""
+        return note + str(self.parser.dump(self._settings(), skip_unset=False))
+
+    def _write_results(self) -> ClassificationReport:
+        """The score is read back from the file, so the two cannot disagree. `metrics.json` comes last."""
+        out, annotations, scores = self.out, self.datamodule.annotations(), self.model.test_scores
+        if not scores.isfinite().all():
+            raise InputError("the trained network gives scores that are not finite: lower the learning rate")
+        write_triplets(
+            out / run_folder.PREDICTIONS,
+            list(annotations.labels("variant", "test")),
+            annotations.classes("variant"),
+            scores,
+        )
+        report = evaluate_triplet_file(out / run_folder.PREDICTIONS, annotations.folder)
+        config, used = self.config, versions("lightning", "timm")
+        settings = {
+            f"{group}.{key}": value for group in ("model", "data") for key, value in vars(config[group]).items()
+        }
+        settings |= {
+            "epochs": len(self.log.rows),
+            "precision": config.trainer.precision,
+            "devices": self.trainer.world_size,
+        }
+        report.save_html(
+            out / run_folder.REPORT,
+            {**settings, "lightning": used["lightning"], "timm": used["timm"]},
+            self.log.table(),
+        )
+        accuracy = {row["level"]: row["accuracy"] for row in report.levels()}
+        about = {"split": "test", "seed": config.seed_everything, "synthetic": annotations.synthetic, "versions": used}
+        run_folder.write_json(out / run_folder.METRICS, {**accuracy, **about})
+        return report
+
+
+class _LastEpoch(ModelCheckpoint):
+    """A class of its own, so that a user's `ModelCheckpoint` can run beside it."""
+
+
+def _is_first_process() -> bool:
+    """Known from the launcher's environment, before there is a trainer to ask."""
+    return getattr(rank_zero_only, "rank", 0) == 0
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def mixed_precision(accelerator: Any) -> Literal["bf16-mixed", "16-mixed", "32-true"]:
+    """bfloat16 on GPUs and CPUs that have it in hardware, float16 on older GPUs, and otherwise full precision."""
+    if accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available():
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    return (
+        "bf16-mixed"
+        if accelerator in ("auto", "cpu") and torch.cpu.get_capabilities().get("avx512_bf16")
+        else "32-true"
+    )

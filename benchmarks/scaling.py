@@ -1,0 +1,76 @@
+"""Time and memory of one evaluation in a fresh process, where nothing is warm. Host memory is read on Linux."""
+
+import multiprocessing
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+
+from aircraft_torch import PixelLevelMAP
+from benchmarks import detection, workloads
+from benchmarks.timing import Row, race, show
+
+
+def resident_bytes(field):
+    return next(1024 * int(line.split()[1]) for line in Path("/proc/self/status").open() if line.startswith(field))
+
+
+def measured(work, device):
+    """Seconds, and the peak of memory above what was in use before."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    else:
+        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = torch.cuda.memory_allocated(device) if device.type == "cuda" else resident_bytes("VmRSS")
+    start = time.perf_counter()
+    work()
+    seconds = time.perf_counter() - start
+    return seconds, (
+        torch.cuda.max_memory_allocated(device) if device.type == "cuda" else resident_bytes("VmHWM")
+    ) - before
+
+
+def first_and_later_calls(data, device):
+    batches = detection.stream(*data, device)
+
+    def work():
+        return detection.ours("coco", data[0], batches, device)
+
+    return (*measured(work, device), race({"": work}, 6)[""].seconds)
+
+
+def in_fresh_processes(name, options):
+    shape, *columns = workloads.load(name, options)
+    shape = workloads.SHAPES[name]._replace(images=shape.images, detections=shape.detections)
+    results = []
+    for _ in range(3):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            results.append(pool.submit(first_and_later_calls, (shape, *columns), options.device).result())
+    return [statistics.median(column) for column in zip(*results, strict=True)]
+
+
+def run(options):
+    results = {name: in_fresh_processes(name, options) for name in workloads.SHAPES}
+    for name, (first, memory, later) in results.items():
+        also = f"{memory / 1e6:,.0f} MB beyond the input; later calls {show(later)}"
+        yield Row(f"`{name}`, first call", show(first), also=also)
+    first, memory, later = (large / small for large, small in zip(results["coco10x"], results["coco"], strict=True))
+    also = f"{memory:.1f}× the memory; later calls {later:.1f}× (targets: at most 12×)"
+    yield Row("`coco10x` over `coco`, first call", f"{first:.1f}×", also=also)
+
+    batches = detection.stream(*workloads.load("coco", options), options.device)
+    metric, steps = PixelLevelMAP("coco").to(options.device), []
+    for batch in batches * 5:
+        start = time.perf_counter()
+        metric(*batch)["map"].item()
+        steps.append(time.perf_counter() - start)
+    late, early = statistics.median(steps[-100:]), statistics.median(steps[:100])
+    yield Row(f"`forward()`, steps up to {len(steps):,}", show(late), "the first 100 steps", show(early), early / late)
+
+    for protocol in ("pixel", "coco"):
+        metric = PixelLevelMAP(protocol).to(options.device)
+        detection.epoch(metric, batches, "map")
+        seconds = race({"": lambda metric=metric: metric.report().intervals(1000)}, 1)[""].seconds
+        yield Row(f'1,000 resamples of `coco`, "{protocol}"', show(seconds), also="target: 30 s")

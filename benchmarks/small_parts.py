@@ -1,0 +1,70 @@
+"""count_pixels and MeanClassAccuracy."""
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from torchmetrics.classification import MulticlassAccuracy
+
+from aircraft_torch import MeanClassAccuracy, count_pixels
+from benchmarks.timing import check_agreement, compare, race
+
+
+def draw_map(rng):
+    """1920×1080, with 50 ellipses from 10 to 400 pixels across."""
+    image = Image.new("L", (1920, 1080))
+    for value in range(1, 51):
+        corner, size = rng.random(2) * image.size, np.exp(rng.uniform(np.log(10), np.log(400), 2))
+        ImageDraw.Draw(image).ellipse([*(corner - size / 2), *(corner + size / 2)], value)
+    return np.asarray(image)
+
+
+def counting(maps):
+    ids = torch.arange(1, 51, device=maps.device)
+
+    def by_unique():
+        return sum(
+            (values * counts).sum() for values, counts in (one.unique(return_counts=True) for one in maps)
+        ).item()
+
+    runners = {
+        "as a batch": lambda: (count_pixels(maps, ids.expand(len(maps), -1)) * ids).sum().item(),
+        "one by one": lambda: sum((count_pixels(one, ids) * ids).sum() for one in maps).item(),
+    }
+    times = race({**runners, "unique": by_unique}, 21)
+    check_agreement(times, 0)
+    for form in runners:
+        work = f"`count_pixels`, 16 maps, {8 * maps.element_size()}-bit, {form}"
+        yield compare(work, times[form], "`torch.unique`", times["unique"], 5)
+
+
+def accuracy(rng, device):
+    target = torch.from_numpy(rng.permutation(np.arange(6400) % 100)).to(device)
+    scores = (
+        torch.from_numpy(rng.standard_normal((6400, 100), np.float32)).to(device)
+        + 3 * torch.eye(100, device=device)[target]
+    )
+    batches = list(zip(scores.split(64), target.split(64), strict=True))
+
+    def epoch(metric):
+        for batch in batches:
+            metric.update(*batch)
+        return metric.compute().item()
+
+    runners = {
+        "ours": lambda: epoch(MeanClassAccuracy(100).to(device)),
+        "stock": lambda: epoch(MulticlassAccuracy(100, average="macro").to(device)),
+        "unchecked": lambda: epoch(MulticlassAccuracy(100, average="macro", validate_args=False).to(device)),
+    }
+    times = race(runners, 51)
+    check_agreement(times, 1e-6)
+    work, target = "`MeanClassAccuracy`, 100 batches of 64×100", 6 if device.type == "cuda" else 2
+    yield compare(work, times["ours"], "torchmetrics", times["stock"], target)
+    yield compare(work, times["ours"], "torchmetrics, `validate_args=False`", times["unchecked"], target)
+
+
+def run(options):
+    rng = np.random.default_rng(options.seed)
+    maps = torch.from_numpy(np.stack([draw_map(rng) for _ in range(16)])).to(options.device)
+    yield from counting(maps)
+    yield from counting(maps.int())
+    yield from accuracy(rng, options.device)

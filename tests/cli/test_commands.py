@@ -1,0 +1,67 @@
+import json
+
+import pytest
+
+from aircraft_torch import FGVCAircraft
+from tests.conftest import run_python
+from tests.formats import samples
+
+
+def test_help_imports_no_torch():
+    code = """
+import contextlib, sys
+from aircraft_torch.cli.main import main
+for command in ([], ["train"], ["predict"], ["download"], ["check"], ["score"], ["map"]):
+    with contextlib.suppress(SystemExit):
+        main([*command, "--help"])
+print({"torch", "numpy"} & {*sys.modules})
+"""
+    output = run_python("-c", code)
+    assert output.count("usage: aircraft-torch") == 7
+    assert output.endswith("set()\n")
+
+
+def test_map_with_every_output(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(samples.write_all(tmp_path))
+    line = ["map", "--truth", "truth.json", "--predictions", "found.json", "--levels", "tiny=0:64", "rest=64:inf", "--iou-thresholds", "0.5,0.75", "--max-detections", "1", "10"]
+    assert "Pixel counts of objects: 3 from boxes." in cli(*line)
+    more = ["--by-class", "--explain", "--intervals", "--resamples", "20", "--score", "0.4", "--baseline", "found.json", "--csv", "out", "--report", "out/page.html"]
+    text, data = cli(*line, *more), json.loads(cli(*line, *more, "--json"))
+    assert text.startswith("With 3 objects there are too few")
+    assert all(title in text for title in ("Why each level loses", "Paired difference", "At a score of 0.4", "big dog"))
+    assert {"map_tiny", "map_75", "mar_1"} <= {*data["summary"]}
+    assert data["tables"]["at_score"][-1]["tp"] == 1
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        "page.html",
+        "levels.csv",
+        *(f"{name}.csv" for name in data["tables"]),
+    }
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("--levels 9 3", "rising edges"),
+        ("--levels small", "--levels cannot be"),
+        ("--iou-thresholds 50", "iou_thresholds must be"),
+        ("--report truth.json", "must end in .html"),
+        ("--maps nowhere", "nowhere"),
+        ("--truth nowhere.json", "does not exist"),
+        ("--recall 80", "recall must be"),
+        ("--inclusive", "does not hold corners"),
+    ],
+)
+def test_mistakes_end_in_one_line(more, message, tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(samples.write_all(tmp_path))
+    assert message in cli("map", "--truth", "truth.json", "--predictions", "found.json", *more.split(), fails=True)
+
+
+def test_score_with_every_output(demo, tmp_path, cli):
+    (tmp_path / "triplets").write_text(
+        "".join(f"{name} Prop twin/long 1\n" for name in FGVCAircraft(demo, "test").names)
+    )
+    outputs = "--explain", "--by-class", "--csv", tmp_path / "out", "--report", tmp_path / "out" / "page.html"
+    text = cli("score", tmp_path / "triplets", "--root", demo, "--level", "family", *outputs)
+    assert text.startswith("Mean family accuracy on the synthetic test split is 16.67%.")
+    assert "Most confused pairs" in text
+    assert {"page.html", "confusion.csv", "classes.csv"} <= {path.name for path in (tmp_path / "out").iterdir()}

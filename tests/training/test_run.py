@@ -1,0 +1,195 @@
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import lightning
+import pytest
+import torch
+import yaml
+from PIL import ExifTags, Image
+
+from aircraft_torch import FGVCAircraft, Predictor, evaluate_triplet_file
+from aircraft_torch.cli.main import main
+from aircraft_torch.training.classifier import AircraftClassifier
+from aircraft_torch.training.network import create_network
+from tests.conftest import REPOSITORY, run_python
+
+
+def tiny(root, *more):
+    settings = "--model.arch test_resnet --model.lr 0.02 --data.batch_size 5 --data.resize 36 --data.crop 32"
+    return [
+        "train",
+        *settings.split(),
+        "--trainer.max_epochs=3",
+        "--trainer.accelerator=cpu",
+        f"--data.root={root}",
+        *map(str, more),
+    ]
+
+
+@pytest.fixture(scope="module")
+def run(demo, tmp_path_factory):
+    out = tmp_path_factory.mktemp("run")
+    assert main(tiny(demo, "--out", out)) == 0
+    return out
+
+
+def test_the_files_and_what_is_printed_agree_and_the_seed_repeats_them(run, demo, tmp_path, cli):
+    printed = cli("train", "--config", run / "config.yaml", "--out", tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "config.yaml",
+        "last.ckpt",
+        "log.csv",
+        "predictions.csv",
+        "metrics.json",
+        "report.html",
+    }
+    assert (tmp_path / "predictions.csv").read_text() == (run / "predictions.csv").read_text()
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert (metrics["split"], metrics["seed"], metrics["synthetic"], "torch" in metrics["versions"]) == (
+        "test",
+        0,
+        True,
+        True,
+    )
+    for level in ("variant", "family", "manufacturer"):
+        scored = json.loads(cli("score", tmp_path / "predictions.csv", "--root", demo, "--level", level, "--json"))
+        assert scored["mean_class_accuracy"] == metrics[level]
+    assert printed.startswith(cli("score", tmp_path / "predictions.csv", "--root", demo))
+    assert "Synthetic data" in printed
+
+
+def test_predict_repeats_the_runs_preprocessing(run, demo, tmp_path, cli):
+    checkpoint, report = shutil.copy(run / "last.ckpt", tmp_path), evaluate_triplet_file(run / "predictions.csv", demo)
+    paths = [report.annotations.image_path(name) for name in report.images]
+    assert torch.allclose(Predictor(checkpoint).probabilities(paths), report.scores.float(), atol=1e-5)
+    first, _ = json.loads(cli("predict", checkpoint, *paths[:2], "--json", "--top", 6))
+    assert next(iter(first["variant"])) == report.classes[report.predicted[0]]
+    assert sum(first["family"].values()) == pytest.approx(1, abs=1e-5)
+    assert "synthetic" in cli("predict", checkpoint, paths[0])
+    assert "not a whole checkpoint" in cli("predict", paths[0], paths[0], fails=True)
+    assert "cannot be read as an image" in cli("predict", checkpoint, checkpoint, fails=True)
+
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    Image.open(paths[0]).rotate(180).save(tmp_path / "turned.png", exif=exif)
+    Image.open(paths[0]).save(tmp_path / "upright.png")
+    assert torch.equal(*Predictor(checkpoint).probabilities([tmp_path / "turned.png", tmp_path / "upright.png"]))
+
+
+def test_the_checkpoint_loads_in_lightning(run):
+    model = AircraftClassifier.load_from_checkpoint(run / "last.ckpt", map_location="cpu", weights_only=True).eval()
+    images = torch.rand(2, 3, 32, 32)
+    assert torch.equal(model(images), Predictor(run / "last.ckpt").network(images))
+
+
+def test_an_existing_out_is_never_overwritten_unasked(run, demo, tmp_path, cli):
+    out = shutil.copytree(run, tmp_path / "out")
+    (out / "notes.txt").write_text("mine")
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    assert "--resume" in cli(*tiny(demo, "--out", out), fails=True)
+    assert "do not fill" in cli(*tiny(demo, "--out", out, "--overwrite", "--data.batch_size=999"), fails=True)
+    assert "timm could not make" in cli(*tiny(demo, "--out", out, "--overwrite", "--model.arch=resnot"), fails=True)
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+    cli(*tiny(demo, "--out", out, "--overwrite", "--seed_everything=1"))
+    assert [path.name for path, content in before.items() if path.read_bytes() == content] == ["notes.txt"]
+
+
+class DieWhileSaving(lightning.Callback):
+    def on_train_epoch_start(self, trainer, _):
+        if trainer.current_epoch == 1 and os.environ.get("DIE"):
+            torch.save = lambda _, file: (file.write(b"half"), file.flush(), os.kill(os.getpid(), signal.SIGKILL))
+
+
+def test_a_killed_run_resumes_to_the_same_result(run, demo, tmp_path, cli):
+    line = tiny(demo, "--out", tmp_path, f"--trainer.callbacks+={__name__}.DieWhileSaving")
+    killed = subprocess.run(
+        [sys.executable, "-m", "aircraft_torch", *line],
+        env=os.environ | {"DIE": "1"},
+        cwd=REPOSITORY,
+        capture_output=True,
+    )
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    assert torch.load(tmp_path / "last.ckpt", weights_only=True)["epoch"] == 0
+    assert not (tmp_path / "metrics.json").exists()
+    cli("train", "--out", tmp_path, "--resume")
+    for name in ("predictions.csv", "log.csv"):
+        assert (tmp_path / name).read_text() == (run / name).read_text()
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("--data.val_split=val", "trainval and val overlap"),
+        ("--data.train_split=train --data.val_split=test", "test split is scored once"),
+        ("--data.train_split=test", "test split is scored once"),
+        ("--trainer.limit_test_batches=1", "whole test split"),
+        ("--data.crop=40", "must fit"),
+        ("--model.lr=1e30", "finite"),
+        ("--model.weights=nowhere.pt", "does not exist"),
+        ("--trainer.devices=0", "devices"),
+        ("--model.colour=red", "colour"),
+    ],
+)
+def test_refusals(more, message, demo, tmp_path, cli):
+    assert message in cli(*tiny(demo, "--out", tmp_path, *more.split()), fails=True)
+    assert not (tmp_path / "metrics.json").exists()
+
+
+def test_lists_that_overlap_are_refused(own_demo, tmp_path, cli):
+    with (own_demo / "images_variant_trainval.txt").open("a") as file:
+        file.write((own_demo / "images_variant_test.txt").read_text().splitlines()[0])
+    assert "trainval and test overlap" in cli(*tiny(own_demo, "--out", tmp_path / "out"), fails=True)
+
+
+def test_weights_from_a_local_file(tmp_path):
+    source = create_network("resnet10t", 1000)
+    torch.save(source.state_dict(), tmp_path / "weights.pth")
+    network = create_network("resnet10t", 12, weights=str(tmp_path / "weights.pth"))
+    assert (torch.equal(network.conv1[0].weight, source.conv1[0].weight), network.fc.out_features) == (True, 12)
+
+
+@pytest.mark.parametrize("launcher", ["lightning", "torchrun"])
+def test_two_ranks_score_as_one_process_does(launcher, demo, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}".split()
+    start, more = (torchrun, []) if launcher == "torchrun" else ([], ["--trainer.devices=2"])
+    printed = run_python(
+        *start,
+        "-m",
+        "aircraft_torch",
+        *tiny(demo, "--data.train_split=train", "--data.val_split=val", *more),
+        cwd=tmp_path,
+    )
+    (out,) = (tmp_path / "runs").iterdir()
+    assert printed.count("Mean variant accuracy") == 1
+    assert torch.load(out / "last.ckpt", weights_only=True)["global_step"] == 3 * (24 // 10)
+
+    predictor, report, val = (
+        Predictor(out / "last.ckpt"),
+        evaluate_triplet_file(out / "predictions.csv", demo),
+        FGVCAircraft(demo, "val"),
+    )
+    test_scores, val_scores = (
+        predictor.probabilities([val.annotations.image_path(n) for n in names]) for names in (report.images, val.names)
+    )
+    assert torch.allclose(test_scores, report.scores.float(), atol=1e-5)
+    header, *_, last = (line.split(",") for line in (out / "log.csv").read_text().splitlines())
+    assert float(last[header.index("val_variant")]) == pytest.approx(
+        (val_scores.argmax(1) == torch.tensor(val.targets)).double().mean()
+    )
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_the_real_configs_run(name, demo, tmp_path, cli):
+    config = REPOSITORY / "configs" / f"{name}.yaml"
+    small = "--model.pretrained=false --model.compile=false --data.resize=40 --data.crop=32 --data.batch_size=8 --model.lr=1e-4 --trainer.max_steps=2"
+    cli("train", "--config", config, "--data.root", demo, "--out", tmp_path, *small.split())
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["model"]["arch"].startswith(name)
+    assert torch.load(tmp_path / "last.ckpt", weights_only=True)["global_step"] == 2
