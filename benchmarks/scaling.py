@@ -36,7 +36,7 @@ def first_and_later_calls(data, device):
     batches = detection.stream(*data, device)
 
     def work():
-        return detection.ours("coco", data[0], batches, device)
+        return detection.epoch(detection.our_metric("coco", data[0], device), batches)
 
     return (*measured(work, device), race({"": work}, 6)[""].seconds)
 

@@ -1,5 +1,7 @@
 """count_pixels and MeanClassAccuracy."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
@@ -46,15 +48,17 @@ def accuracy(rng, device):
     batches = list(zip(scores.split(64), target.split(64), strict=True))
 
     def epoch(metric):
+        metric.reset()
         for batch in batches:
             metric.update(*batch)
         return metric.compute().item()
 
-    runners = {
-        "ours": lambda: epoch(MeanClassAccuracy(100).to(device)),
-        "stock": lambda: epoch(MulticlassAccuracy(100, average="macro").to(device)),
-        "unchecked": lambda: epoch(MulticlassAccuracy(100, average="macro", validate_args=False).to(device)),
+    metrics = {
+        "ours": MeanClassAccuracy(100),
+        "stock": MulticlassAccuracy(100, average="macro"),
+        "unchecked": MulticlassAccuracy(100, average="macro", validate_args=False),
     }
+    runners = {name: partial(epoch, metric.to(device)) for name, metric in metrics.items()}
     times = race(runners, 51)
     check_agreement(times, 1e-6)
     work, target = "`MeanClassAccuracy`, 100 batches of 64×100", 6 if device.type == "cuda" else 2

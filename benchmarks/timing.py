@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import io
+import random
 import statistics
 import time
 import warnings
@@ -42,14 +43,14 @@ def compare(work: str, ours: Timing, against: str, theirs: Timing, target: float
 
 
 def race(runners: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, Timing]:
-    """Run each in turn, round after round, so that a change in the machine's load falls on all alike."""
+    """Run each once a round, in a new order each time, so that load and what ran just before fall on all alike."""
     times, answers = {name: [] for name in runners}, {}
     gc.collect()
     gc.freeze()  # or whoever allocates most would pay for scanning the others' input
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for _ in range(rounds):
-            for name, run in runners.items():
+        for number in range(rounds):
+            for name, run in random.Random(number).sample(list(runners.items()), len(runners)):
                 if torch.cuda.is_initialized():
                     torch.cuda.synchronize()
                 start = time.perf_counter()

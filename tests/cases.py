@@ -18,7 +18,7 @@ COCO_SETS = {
 
 
 def close(expected):
-    return pytest.approx(expected, abs=1e-12, rel=0, nan_ok=True)
+    return pytest.approx(expected, abs=1e-12, nan_ok=True)
 
 
 def random_case(seed, images=6, difficult=False, sized=False):

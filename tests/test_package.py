@@ -41,8 +41,8 @@ def test_every_public_name_imports_and_is_documented():
 
 def test_the_core_works_without_the_extras(demo):
     code = f"""
-import sys, torch
-sys.modules.update(dict.fromkeys(["lightning", "timm", "matplotlib", "jsonargparse"]))
+import sys, torch, torchmetrics  # which imports matplotlib if it is installed
+sys.modules.update(dict.fromkeys(["lightning", "timm", "matplotlib.figure", "jsonargparse"]))
 from aircraft_torch import FGVCAircraft, MeanClassAccuracy, PixelLevelMAP
 from aircraft_torch.cli.main import main
 image, target = FGVCAircraft({str(demo)!r}, target_keys="all")[0]

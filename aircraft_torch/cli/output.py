@@ -48,7 +48,7 @@ def emit(
     """Print the report and the `shown` tables, and write all tables if that was asked for."""
     if options.json:
         extra = {"tables": {key: plain(tables[key]) for key in shown}} if shown else {}
-        print(json.dumps(report.to_dict() | extra, indent=2))
+        print(json.dumps(report.to_dict() | extra))
     else:
         print(*filter(None, [lead]), report, *(tables[key] for key in shown), sep="\n\n")
     if options.csv is not None:

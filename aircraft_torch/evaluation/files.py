@@ -139,5 +139,6 @@ def _check_numbering(report: DetectionReport, predicted: Predictions) -> None:
         if confused >= 10 and confused > 4 * overall["tp"]:
             raise InputError(
                 f"{predicted.records.path}: {confused:,} objects have a good box of another class and only "
-                f"{overall['tp']:,} one of their own, so the classes seem to be numbered differently: {ASK_FOR_NUMBERING}"
+                f"{overall['tp']:,} one of their own, so the classes seem to be numbered differently: "
+                f"{ASK_FOR_NUMBERING}"
             )

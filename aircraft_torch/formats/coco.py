@@ -2,10 +2,12 @@
 
 import codecs
 import math
-from collections.abc import Callable, Sequence
-from operator import attrgetter
+import re
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
@@ -15,9 +17,14 @@ from aircraft_torch.errors import InputError, LimitError
 from aircraft_torch.formats.files import MAX_FILE_BYTES, check_size
 from aircraft_torch.formats.records import ImageInfo, Records, class_keys
 from aircraft_torch.formats.segmentations import mask_box, mask_pixels
-from aircraft_torch.formats.table import factorise
+from aircraft_torch.formats.table import factorise, numbering
 
 Id = int | float | str
+
+_PIECE = 1 << 17  # bytes
+_SEAM = re.compile(rb"\}\s*,\s*\{")
+_PACKED_BOX = np.dtype([("array", "u1"), ("sides", [("float", "u1"), ("value", ">f8")], 4)])
+_ROW_NAMES = {"results": "result", "coco": "annotation", "panoptic": "segment"}
 
 
 class _Box(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=True, gc=False):
@@ -78,6 +85,10 @@ def read_coco(path: Path) -> Records:
     """Read a dataset (an object) or results (a list)."""
     check_size(path, MAX_FILE_BYTES)
     try:
+        with path.open("rb") as file, suppress(msgspec.DecodeError):  # the whole file gives a fault its true place
+            start = file.read(_PIECE).removeprefix(codecs.BOM_UTF8)
+            if start.lstrip().startswith(b"["):
+                return _read_results(path, _pieces(start, file))
         content = _decode(path.read_bytes().removeprefix(codecs.BOM_UTF8))
     except msgspec.ValidationError as error:
         raise InputError(f"{path} is not in COCO's format: {error}") from None
@@ -85,23 +96,53 @@ def read_coco(path: Path) -> Records:
         raise InputError(f"{path} is not valid JSON in UTF-8, which has no NaN or Infinity: {error}") from None
     except RecursionError:
         raise LimitError(f"{path} is nested too deeply to be a COCO file") from None
-    return _read_dataset(path, content) if isinstance(content, _Dataset) else _read_results(path, content)
+    return _read_dataset(path, content) if isinstance(content, _Dataset) else _read_results(path, [content])
+
+
+def _pieces(pending: bytes, file: BinaryIO) -> Iterator[list[_Result]]:
+    """Decode a list a few results at a time, so that their Python objects stay in the processor's cache.
+
+    A piece that is cut inside a result is not valid JSON, and then waits for more of the file.
+    """
+    while block := file.read(max(_PIECE, len(pending))):
+        if seam := _SEAM.search(block):
+            try:
+                yield _decode(b"".join([pending, block[: seam.start() + 1], b"]"]))
+                pending, block = b"[", block[seam.end() - 1 :]
+            except msgspec.DecodeError:
+                pass
+        pending += block
+    yield _decode(pending)
 
 
 def _plain_id(value: Id | None) -> int | str:
     """One form for 7, 7.0 and "7"."""
+    if isinstance(value, int):
+        return value
     if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19 and value == str(int(value)):
         return int(value)
-    return int(value) if isinstance(value, int | float) and value % 1 == 0 else str(value)
+    return int(value) if isinstance(value, float) and value % 1 == 0 else str(value)
 
 
-def _read_results(path: Path, results: list[_Result]) -> Records:
-    ids, image = factorise(list(map(attrgetter("image_id"), results)))
-    example = np.empty(len(ids), np.int64)
-    example[image] = np.arange(len(image))
-    images = [ImageInfo(results[row].file_name, _plain_id(id_)) for id_, row in zip(ids, example.tolist(), strict=True)]
-    records = _read_rows(path, "results", "result", results, images, image)
-    records.extra["score"] = np.fromiter(map(attrgetter("score"), results), np.float64, len(results))
+def _packed(code: str, values: list[Any]) -> bytes:
+    """Numbers as the bytes of an array, in a quarter of the time that NumPy takes."""
+    return struct.pack(f"{len(values)}{code}", *values)
+
+
+def _read_results(path: Path, pieces: Iterable[list[_Result]]) -> Records:
+    columns, codes, image, scores = _Columns(), numbering(), bytearray(), bytearray()
+    images: list[ImageInfo] = []
+    for rows in pieces:
+        owners = [codes[row.image_id] for row in rows]
+        first = 0
+        for code in range(len(images), len(codes)):
+            first = owners.index(code, first)
+            images.append(ImageInfo(rows[first].file_name, _plain_id(rows[first].image_id)))
+        image += _packed("q", owners)
+        scores += _packed("d", [row.score for row in rows])
+        columns.add(rows)
+    records = columns.records(path, "results", images, np.frombuffer(image, np.int64))
+    records.extra["score"] = np.frombuffer(scores)
     return records
 
 
@@ -121,7 +162,7 @@ def _read_dataset(path: Path, dataset: _Dataset) -> Records:
         if len(distinct) < len(listed):
             raise InputError(f"{path} lists the same {what} id twice")
 
-    ids, owner = factorise(list(map(attrgetter("image_id"), dataset.annotations)))
+    ids, owner = factorise([row.image_id for row in dataset.annotations])
     for code, id_ in enumerate(ids):
         if _plain_id(id_) not in position:
             raise InputError(
@@ -136,55 +177,62 @@ def _read_dataset(path: Path, dataset: _Dataset) -> Records:
         image = image.repeat([len(row.segments_info or ()) for row in rows])
         rows = [segment for row in rows for segment in row.segments_info or ()]
 
-    records = _read_rows(path, *(("panoptic", "segment") if panoptic else ("coco", "annotation")), rows, images, image)
+    columns = _Columns()
+    columns.add(rows)
+    records = columns.records(path, "panoptic" if panoptic else "coco", images, image)
     records.categories = dict(sorted(categories.items())) or None
     records.extra["area"] = np.array([row.area for row in rows], np.float64)
     records.extra["crowd"] = np.array([bool(row.iscrowd or row.ignore) for row in rows], bool)
-    if all(isinstance(row.id, int | float) and abs(row.id) < 2**53 for row in rows):
+    with suppress(ValueError, OverflowError):  # only maps need ids to be numbers
         records.extra["id"] = np.array([row.id for row in rows], np.float64)
     if all(row.score is not None for row in rows):
         records.extra["score"] = np.array([row.score for row in rows], np.float64)
     return records
 
 
-def _read_rows(
-    path: Path,
-    kind: str,
-    noun: str,
-    rows: Sequence[_Result | _Annotation],
-    images: list[ImageInfo],
-    image: NDArray[np.int64],
-) -> Records:
-    def where(row: int) -> str:
-        return f"{path}, {noun} {row + 1}"
+class _Columns:
+    """Collects the classes, boxes and segmentations that results and annotations both have."""
 
-    def measured(measure: Callable[..., Any], row: int) -> Any:
-        try:
-            return measure(rows[row].segmentation, images[image[row]].size)
-        except (InputError, msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise (LimitError if isinstance(error, LimitError) else InputError)(f"{where(row)}: {error}") from None
+    def __init__(self) -> None:
+        self._categories, self._label = numbering(), bytearray()
+        self._boxes: list[NDArray[Any]] = []
+        self._segmentations: list[msgspec.Raw] = []
 
-    def count_masks(wanted: NDArray[np.bool_]) -> NDArray[np.float64]:
-        pixels = np.full(len(rows), np.nan)
-        given = np.fromiter(map(len, map(attrgetter("segmentation"), rows)), np.int64, len(rows)) > len("[]")
-        for row in np.flatnonzero(wanted & given).tolist():
-            pixels[row] = measured(mask_pixels, row)
-        return pixels
+    def add(self, rows: Sequence[_Result | _Annotation]) -> None:
+        categories = self._categories
+        self._label += _packed("q", [categories[row.category_id] for row in rows])
+        self._segmentations += [row.segmentation for row in rows]
+        # MessagePack gives every box the same 37 bytes, which NumPy reads far faster than Python objects.
+        data = msgspec.msgpack.encode([row.bbox for row in rows])
+        packed = np.frombuffer(data, _PACKED_BOX, offset=len(data) - len(rows) * _PACKED_BOX.itemsize)
+        self._boxes.append(packed["sides"]["value"].astype(np.float64))
 
-    categories, label = factorise(list(map(attrgetter("category_id"), rows)))
-    if None in categories:
-        raise InputError(f"{where(int(np.argmax(label == categories.index(None))))}: category_id is missing")
-    boxes = _box_array(list(map(attrgetter("bbox"), rows)))
-    for row in np.flatnonzero(np.isnan(boxes[:, 3])).tolist():
-        boxes[row] = measured(mask_box, row)
-    classes = class_keys([str(category) for category in categories])
-    return Records(path, kind, images, image, classes, label, boxes, "xywh", where, count_masks=count_masks)
+    def records(self, path: Path, kind: str, images: list[ImageInfo], image: NDArray[np.int64]) -> Records:
+        segmentations, label, boxes = (
+            self._segmentations,
+            np.frombuffer(self._label, np.int64),
+            np.concatenate(self._boxes),
+        )
 
+        def where(row: int) -> str:
+            return f"{path}, {_ROW_NAMES[kind]} {row + 1}"
 
-def _box_array(boxes: list[_Box]) -> NDArray[np.float64]:
-    """`[N, 4]`. MessagePack gives every box the same 37 bytes, which NumPy reads far faster than Python objects."""
-    packed = np.dtype([("array", "u1"), ("sides", [("float", "u1"), ("value", ">f8")], 4)])
-    data = msgspec.msgpack.encode(boxes)
-    return np.frombuffer(data, packed, offset=len(data) - len(boxes) * packed.itemsize)["sides"]["value"].astype(
-        np.float64
-    )
+        def measured(measure: Callable[..., Any], row: int) -> Any:
+            try:
+                return measure(segmentations[row], images[image[row]].size)
+            except (InputError, msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise (LimitError if isinstance(error, LimitError) else InputError)(f"{where(row)}: {error}") from None
+
+        def count_masks(wanted: NDArray[np.bool_]) -> NDArray[np.float64]:
+            pixels = np.full(len(label), np.nan)
+            given = np.fromiter(map(len, segmentations), np.int64, len(label)) > len("[]")
+            for row in np.flatnonzero(wanted & given).tolist():
+                pixels[row] = measured(mask_pixels, row)
+            return pixels
+
+        if None in self._categories:
+            raise InputError(f"{where(int(np.argmax(label == self._categories[None])))}: category_id is missing")
+        for row in np.flatnonzero(np.isnan(boxes[:, 3])).tolist():
+            boxes[row] = measured(mask_box, row)
+        classes = class_keys([str(category) for category in self._categories])
+        return Records(path, kind, images, image, classes, label, boxes, "xywh", where, count_masks=count_masks)

@@ -109,7 +109,9 @@ class Annotations:
         return list(names)
 
     def names(self, split: str) -> list[str]:
-        """The images of a split, from its unlabelled list."""
+        """The images of a split, from its unlabelled list. The archive has none for trainval."""
+        if split == "trainval":
+            return self.names("train") + self.names("val")
         return list(self._entries(f"images_{check_split(split)}.txt"))
 
     def labels(self, level: str, split: str) -> dict[str, int]:
@@ -129,7 +131,7 @@ class Annotations:
         return {image: label for split in splits or SPLITS for image, label in self.labels(level, split).items()}
 
     def boxes(self) -> dict[str, Box]:
-        """Each image's box as x1, y1, x2, y2 from 0 and half-open. The file's are from 1 and inclusive, but may hold a 0."""
+        """Each image's box as x1, y1, x2, y2 from 0 and half-open. The file's are from 1 and inclusive."""
         boxes = {}
         for image, (where, text) in self._entries("images_box.txt").items():
             sides = [int(word) if word.isdecimal() and len(word) < 8 else -1 for word in text.split()]
@@ -164,10 +166,10 @@ def write_annotations(
     def write(name: str, lines: Iterable[str]) -> None:
         write_text(folder / name, "".join(f"{line}\n" for line in lines))
 
-    splits = {**splits, "trainval": [*splits["train"], *splits["val"]]}
     write("images_box.txt", (f"{image} {x1 + 1} {y1 + 1} {x2} {y2}" for image, (x1, y1, x2, y2) in boxes.items()))
     for split, samples in splits.items():
         write(f"images_{split}.txt", (image for image, _ in samples))
+    splits = {**splits, "trainval": [*splits["train"], *splits["val"]]}
     for level, file in CLASS_FILES.items():
         names, parents = hierarchy.classes(level), hierarchy.parents("variant", level).tolist()
         write(file, names)

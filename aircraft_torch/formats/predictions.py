@@ -64,7 +64,7 @@ def _match_images(records: Records, truth: Truth) -> tuple[list[int], bool]:
     if -1 not in by_id and (by_id == by_name or max(by_name) < 0):
         return by_id, True
     # An empty file for an image that the truth lacks predicts nothing, so only images in use must be known.
-    used = np.unique(records.image).tolist()
+    used = np.flatnonzero(np.bincount(records.image)).tolist()
     if all(by_name[code] >= 0 for code in used):
         return by_name, False
     closer = by_id if by_id.count(-1) < by_name.count(-1) else by_name

@@ -56,6 +56,6 @@ def _read(source: Source, side: str, known_names: Collection[str]) -> Records:
         raise InputError(f"{path} holds both XML and text files: choose with --{side}-format")
     if not xml and not text:
         raise InputError(
-            f"{path} holds no XML or text files to read as {source.format or side}: name a JSON file, or the folder with the files"
+            f"{path} holds no XML or text files to read: name a JSON file, or the folder that has the files"
         )
     return read_voc(path, xml) if xml else read_box_rows(source, text, side, known_names)

@@ -2,11 +2,13 @@
 
 import csv
 import re
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from operator import itemgetter
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,10 +24,16 @@ _THOUSANDS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*")
 _WORD = re.compile(r'"[^"]*"|\S+')
 
 
+def numbering() -> dict[Any, int]:
+    """A dict that numbers keys from 0 in the order in which they are first looked up."""
+    return defaultdict(count().__next__)
+
+
 def factorise(values: Sequence[Key]) -> tuple[list[Key], NDArray[np.int64]]:
     """The distinct values in order of first sight, and each value's position among them."""
-    codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
-    return list(codes), np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
+    codes = numbering()
+    positions = np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
+    return list(codes), positions
 
 
 def column_name(cell: str) -> str:

@@ -1,6 +1,7 @@
 """The truth of a detection set: its images, classes, boxes and maps."""
 
 from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,6 @@ class Truth:
         class_names: class number -> name.
         declared: whether the classes come from a list, and not just from the objects.
         named: whether the file calls classes by name, and not by number.
-        rows_of: each image's rows.
     """
 
     def __init__(
@@ -64,8 +64,6 @@ class Truth:
         self.crowd = records.column("crowd", 0) != 0
         self.difficult = (records.column("difficult", 0) != 0) & difficult
         self.boxes = self.place(records, records.image)
-        by_image = records.image.argsort(kind="stable")
-        self.rows_of = np.split(by_image, np.bincount(records.image, minlength=len(self.images)).cumsum()[:-1])
         self._maps = None if maps is None else _MapFolder(Path(maps), self.lookup)
         self._stated_ids = map_values == "id" or (
             map_values is None and records.kind in ("panoptic", "text") and "id" in records.extra
@@ -73,6 +71,12 @@ class Truth:
         self.map_value = (
             None if maps is None else self._map_values("id" if self._stated_ids else map_values or "position")
         )
+
+    @cached_property
+    def rows_of(self) -> list[NDArray[np.int64]]:
+        """Each image's rows."""
+        image = self.records.image
+        return np.split(image.argsort(kind="stable"), np.bincount(image, minlength=len(self.images)).cumsum()[:-1])
 
     def _add_sizes_and_paths(self, folder: PathLike | None, table: PathLike | None) -> None:
         """Text files say nothing of an image without objects, so there the folder and the table add images."""
@@ -112,7 +116,7 @@ class Truth:
             for index in np.unique(image).tolist():
                 if self.size_of(index) is None:
                     raise InputError(
-                        f"{records.path}: the boxes are normalised, and the size of image {self.images[index]} is not known: "
+                        f"{records.path}: the boxes are normalised, and image {self.images[index]} has no known size: "
                         "pass --images with its photograph, or --sizes with a table of image, width, height"
                     )
                 scale[index] = self.size_of(index)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from aircraft_torch.functional.segments import chunk_rows, take
+from aircraft_torch.functional.segments import chunk_rows, large_empty, take
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 
@@ -33,7 +33,7 @@ class Boxes(NamedTuple):
     def measure(cls, boxes: Tensor, box_format: str) -> "Boxes":
         """Build from `[N, 4]` boxes in one of `BOX_FORMATS`."""
         if box_format == "xyxy":
-            area, rows = boxes.new_empty(boxes.shape[0], dtype=torch.float64), chunk_rows(boxes)
+            area, rows = large_empty(boxes.shape[:1], torch.float64, boxes.device), chunk_rows(boxes)
             for some, into in zip(boxes.split(rows), area.split(rows), strict=True):
                 x1, y1, x2, y2 = some.double().unbind(1)
                 torch.mul(x2 - x1, y2 - y1, out=into)

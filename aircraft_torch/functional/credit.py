@@ -81,7 +81,7 @@ def _best_and_crowds(overlaps: Overlaps, crowd: Tensor) -> Overlaps:
 
 
 def median_fills(objects: Objects, classes: int) -> Tensor:
-    """`[C]`: the lower median of the share of its box that an object covers; over all classes for one with no object."""
+    """`[C]`: the lower median share of its box that an object covers; of all objects for a class with none."""
     rows = where_true(objects.counted & (objects.boxes.area > 0))
     if not rows.shape[0]:
         return objects.pixels.new_ones(classes)

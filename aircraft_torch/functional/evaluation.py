@@ -98,7 +98,9 @@ def join_classes(tables: Iterable[tuple[Tensor, ...]]) -> list[Tensor]:
 
 def score_parts(parts: Iterable[Part], weights: Tensor | None = None) -> Scores:
     """The scores of all classes. `weights`, int32 `[images]`, counts each image that many times."""
-    return Scores(*join_classes(part.curves.score(weights) for part in parts))
+    return Scores(
+        *join_classes(part.curves.scores if weights is None else part.curves.score(weights) for part in parts)
+    )
 
 
 @torch.inference_mode()
@@ -115,7 +117,7 @@ def summarise(parts: Iterable[Part], protocol: Protocol) -> tuple[list[str], Ten
 
 def _ap_and_recall(part: Part, caps: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """Recall gets one more row for each cap. No match depends on later detections, so a cap needs no new matching."""
-    scores = part.curves.score()
+    scores = part.curves.scores
     if part.ranking.depth is None:
         return scores.ap, scores.recall
     depth, objects = take(part.ranking.depth, part.credit.claims.detection), scores.objects[:1].double()

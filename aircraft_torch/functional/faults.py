@@ -9,7 +9,7 @@ from torch import Tensor
 from aircraft_torch.errors import InputError
 from aircraft_torch.functional.boxes import Boxes
 from aircraft_torch.functional.scenes import Detections, Objects, Scenes, SizeSource
-from aircraft_torch.functional.segments import send, where_true
+from aircraft_torch.functional.segments import chunk_rows, send, where_true
 
 
 def check_scenes(scenes: Scenes, *, by_pixels: bool, labels: Collection[int] | None = None, whole: bool = True) -> None:
@@ -50,11 +50,15 @@ def _is_a_size(values: Tensor) -> bool:
 
 
 def _check_rows(rows: Detections | Objects, side: str, names: Sequence[str], labels: Collection[int] | None) -> None:
-    for extent in (*rows.boxes.sides(), rows.boxes.area):
-        if not _is_a_size(extent):
-            row, image = _first(rows, ~(extent.isfinite() & (extent >= 0)), names)
-            cause = "has x2 < x1 or y2 < y1 (is the box format right?)" if extent[row] < 0 else "is NaN or infinite"
-            raise InputError(f"{image}: {side} box {cause}: its corners are {rows.boxes.corners[row].tolist()}")
+    step = 8 * chunk_rows(rows.label)
+    for start in range(0, rows.label.shape[0], step):
+        boxes = Boxes(rows.boxes.corners[start : start + step], rows.boxes.area[start : start + step])
+        for extent in (*boxes.sides(), boxes.area):
+            if not _is_a_size(extent):
+                row = int(where_true(~(extent.isfinite() & (extent >= 0)))[0])
+                cause = "has x2 < x1 or y2 < y1 (is the box format right?)" if extent[row] < 0 else "is NaN or infinite"
+                image = names[int(rows.image[start + row])]
+                raise InputError(f"image {image}: {side} box {cause}: its corners are {boxes.corners[row].tolist()}")
     if isinstance(rows, Detections) and math.isnan(rows.score.max()):
         raise InputError(f"{_first(rows, rows.score.isnan(), names)[1]}: a score is NaN")
     if rows.pixels is not None and not _is_a_size(rows.pixels):

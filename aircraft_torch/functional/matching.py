@@ -81,7 +81,7 @@ def match(overlaps: Overlaps, floors: Tensor, last_resort: Tensor, shared: Tenso
         rival = take(involved.cumsum(0) - 1, take(claimant, rows))
         settled = _settle(overlaps, rivals, rival, take(threshold, rows), floors, last_resort, shared)
         won.scatter_(1, rows.expand_as(settled), settled)
-    return Claims(threshold, take(rank, claimant), won)
+    return Claims(threshold, take(rank.long(), claimant), won)
 
 
 def _drop_duplicates(passes: Tensor, committed: Tensor, favourite: Tensor, objects: int) -> Tensor:

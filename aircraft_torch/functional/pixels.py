@@ -5,14 +5,22 @@ the work is on the runs, which are hundreds of times fewer than the pixels.
 """
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from aircraft_torch.errors import InputError
-from aircraft_torch.functional.segments import expand_ranges, positions, running_total, send, take
+from aircraft_torch.functional.segments import (
+    expand_ranges,
+    large_empty,
+    positions,
+    running_total,
+    send,
+    take,
+    where_true,
+)
 
 _BLOCK = 512  # marks are counted in blocks of 64 words of 8
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -22,6 +30,7 @@ class _Layout(NamedTuple):
     """Where each map lies when all are laid end to end."""
 
     start: Tensor
+    end: Tensor
     height: Tensor
     width: Tensor
 
@@ -61,7 +70,7 @@ def count_pixels(semantic_map: Tensor, object_ids: Tensor | Sequence[int], boxes
         if boxes.shape != (*ids.shape, 4) and (boxes.numel() or ids.numel()):
             raise InputError(f"boxes must have shape {[*ids.shape, 4]}, like object_ids, not {list(boxes.shape)}")
         boxes = boxes.reshape(-1, 4)
-    owner = positions(stack).repeat_interleave(ids.shape[-1])
+    owner = positions(stack)[:, None].expand(-1, ids.shape[-1]).reshape(-1)
     return count_in_stacks([stack], owner, ids.reshape(-1).long(), boxes).view(ids.shape)
 
 
@@ -89,7 +98,7 @@ def count_in_stacks(stacks: Sequence[Tensor], owner: Tensor, ids: Tensor, boxes:
         return torch.zeros_like(ids)
     offsets = [0, *accumulate(-(-stack.numel() // _BLOCK) * _BLOCK for stack in stacks)]
     places = [
-        (at + i * h * w, h, w)
+        (at + i * h * w, at + (i + 1) * h * w, h, w)
         for at, (b, h, w) in zip(offsets, (s.shape for s in stacks), strict=False)
         for i in range(b)
     ]
@@ -97,23 +106,22 @@ def count_in_stacks(stacks: Sequence[Tensor], owner: Tensor, ids: Tensor, boxes:
     maps = len(places)
 
     # A slot is a (value, map) that objects ask for: the position of the first such key in sorted order.
-    key = (ids * (maps + 1)).add_(owner)
+    key = owner.add(ids, alpha=maps + 1)
     keys = key.sort().values
     slot = torch.searchsorted(keys, key)
-    shares = (torch.searchsorted(keys, key, right=True) - slot > 1).logical_and_(owner >= 0)
+    shares = (torch.searchsorted(keys, key, right=True).sub_(slot) > 1).logical_and_(owner >= 0)
     frames = None if boxes is None else _frames(boxes, layout, owner.clamp(min=0))
-    rows = shares.long() if frames is None else (frames[3] - frames[1]).clamp_(min=0).mul_(shares)
+    rows = shares if frames is None else (frames[3] - frames[1]).clamp_(min=0).mul_(shares)
 
     words = _mark_changes(stacks, offsets, layout.start).view(torch.int64)
     # Adding words adds their eight marks side by side, far faster than counting bools.
-    marks_before = running_total(words.view(-1, _BLOCK // 8).sum(1).view(torch.uint8).view(-1, 8).sum(1))
-    sizes = torch.stack([words.count_nonzero(), shares.sum(), rows.sum()])
-    cuts = take(marks_before, send([offset // _BLOCK for offset in offsets], ids.device))
-    marked_words, sharers, box_rows, *run_cuts = torch.cat([sizes, cuts]).tolist()  # the one host sync
+    in_blocks = words.view(-1, _BLOCK // 8).sum(1).view(torch.uint8)
+    totals = [part.sum() for part in (shares, rows, *in_blocks.split([(b - a) * 8 // _BLOCK for a, b in pairwise(offsets)]))]
+    sharers, box_rows, *run_counts = torch.stack(totals).tolist()  # the one host sync
 
-    runs = _read_runs(stacks, offsets, layout, _find_marks(words, marked_words, run_cuts[-1]), run_cuts)
+    runs = _read_runs(stacks, offsets, layout, _find_marks(words, sum(run_counts)), run_counts)
     run_slot = torch.searchsorted(keys, runs.key).clamp_(max=keys.shape[0] - 1)
-    runs = runs._replace(length=runs.length.mul_(take(keys, run_slot) == runs.key))
+    runs.length.mul_(take(keys, run_slot) == runs.key)  # runs that no object asks for count nothing
     counts = take(torch.zeros_like(ids).index_add_(0, run_slot, runs.length), slot)
     if not sharers:
         return counts
@@ -149,7 +157,7 @@ def _flat(stack: Tensor) -> Tensor:
 
 
 def _mark_changes(stacks: Sequence[Tensor], offsets: list[int], map_start: Tensor) -> Tensor:
-    marks = torch.empty(offsets[-1] + 1, dtype=torch.bool, device=map_start.device)
+    marks = large_empty([offsets[-1] + 1], torch.bool, map_start.device)
     for stack, start, stop in zip(stacks, offsets, offsets[1:], strict=False):
         if size := stack.numel():
             flat = _flat(stack)
@@ -158,22 +166,20 @@ def _mark_changes(stacks: Sequence[Tensor], offsets: list[int], map_start: Tenso
     return marks.index_fill_(0, map_start, True)[:-1]
 
 
-def _find_marks(words: Tensor, marked_words: int, marks: int) -> Tensor:
-    word = torch.nonzero_static(words, size=marked_words).view(-1)
-    within = torch.nonzero_static(take(words, word).view(torch.bool), size=marks).view(-1)
-    return take(word, within >> 3).mul_(8).add_(within & 7)
+def _find_marks(words: Tensor, marks: int) -> Tensor:
+    """Most words hold no mark, so the words are searched first. Any padding of that search comes last, and is cut."""
+    word = where_true(words, marks)
+    within = where_true(take(words, word).view(torch.bool), marks)
+    return (within & 7).add_(take(word, within >> 3), alpha=8)
 
 
-def _read_runs(stacks: Sequence[Tensor], offsets: list[int], layout: _Layout, start: Tensor, cuts: list[int]) -> _Runs:
+def _read_runs(stacks: Sequence[Tensor], offsets: list[int], layout: _Layout, start: Tensor, counts: list[int]) -> _Runs:
     values = []
-    for stack, offset, first, last in zip(stacks, offsets, cuts, cuts[1:], strict=False):
-        value = take(_flat(stack), start[first:last] - offset).long()
+    for stack, offset, own in zip(stacks, offsets, start.split(counts), strict=False):
+        value = take(_flat(stack), own - offset if offset else own).long()
         values.append(value & torch.iinfo(stack.dtype).max if stack.dtype in (torch.uint16, torch.uint32) else value)
-    first_runs = torch.searchsorted(start, layout.start)
-    owner = (
-        start.new_zeros(start.shape[0] + 1).index_add_(0, first_runs, torch.ones_like(first_runs)).cumsum(0)[:-1] - 1
-    )
-    end = take(layout.start + layout.height * layout.width, owner)
+    owner = torch.searchsorted(layout.end, start, right=True)
+    end = take(layout.end, owner)
     torch.minimum(end[:-1], start[1:], out=end[:-1])
     return _Runs(start, end.sub_(start), owner.add_(torch.cat(values), alpha=layout.start.shape[0] + 1))
 

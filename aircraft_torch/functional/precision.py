@@ -5,6 +5,7 @@ before one are the level's detections so far, less the few of them that matched:
 totals. Resampling the images changes the totals, and not the places at which they are read.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ class Scores(NamedTuple):
 class _Tally(NamedTuple):
     """A running total over ranks or claims. It may wrap around 32 bits; its differences, which are used, do not."""
 
-    through: Tensor  # [L, N] or [L, P], up to and including each place
+    through: Tensor  # in the shape of what is counted: up to and including each place
     before: Tensor  # [L, T or 1, C], before each curve
     within: Tensor  # the same shape, within each curve
 
@@ -83,6 +84,11 @@ class Curves:
         self._rank_bounds = level * ranks + ranking.class_start
         self._claim_bounds = level * lane.shape[0] + lane_start
         self._hit_bounds = torch.searchsorted(self._hits, self._claim_bounds)
+        self.scores = self.score()
+
+    @cached_property
+    def _hit_claims(self) -> Tensor:
+        return self._hits % max(self._credit.hit.shape[1], 1)
 
     def score(self, weights: Tensor | None = None) -> Scores:
         """Score the curves. `weights`, int32 `[images]`, counts each image that many times."""
@@ -97,13 +103,14 @@ class Curves:
             holds.new_zeros(self._shape[::2]).index_add_(1, self._objects.label, holds)[:, None].expand(self._shape)
         )
         fp, total_fp = self._false_positives(of_rank, of_claim)
-        hits = self._tally(credit.hit, of_claim, self._claim_bounds)
+        gain = torch.ones_like(fp) if of_claim is None else take(of_claim, self._hit_claims)
+        hits = self._tally(gain, None, self._hit_bounds)
         positives = objects
         if self._by_pixels:  # a hit can count at another level than its object, and it moves a positive there
             positives = objects + hits.within - self._tally(credit.found, of_claim, self._claim_bounds).within
 
         corner, curve = self._corners(fp)
-        tp = take(hits.through.view(-1), take(self._hits, corner)).sub_(take(hits.before.reshape(-1), curve)).double()
+        tp = take(hits.through, corner).sub_(take(hits.before.reshape(-1), curve)).double()
         fp = take(fp, corner).sub_(take(total_fp.before.reshape(-1), curve))
         precision = _interpolate(tp / (tp + fp).clamp_(min=1), curve)
 

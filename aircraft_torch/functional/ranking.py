@@ -61,5 +61,6 @@ def rank_detections(detections: Detections, images: int, classes: int, cap: int 
 def _depths(image: Tensor, label: Tensor) -> Tensor:
     image, by_image = image.sort(stable=True)  # now by image, class and falling score
     place = torch.arange(image.shape[0], dtype=torch.int32, device=image.device)
-    group_start = (place * run_starts(image, take(label, by_image))).cummax(0).values
-    return torch.empty_like(place).scatter_(0, by_image, place.sub_(group_start))
+    starts = place * run_starts(image, take(label, by_image))
+    place.sub_(starts.cummax(0).values)
+    return starts.scatter_(0, by_image, place)

@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 
 class Retrieval(NamedTuple):
-    """Curves `[C, 1 + N]` that start before the first image and are NaN past the last scored one, and `[C]` summaries."""
+    """`[C, 1 + N]` curves, which start before the first image and are NaN past the last scored one; `[C]` scores."""
 
     precision: Tensor
     recall: Tensor  # the same as the true positive rate

@@ -1,5 +1,8 @@
 """Sorting, ranges and runs: the vocabulary that replaces loops over images, classes and detections."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, DTypeLike
@@ -20,6 +23,14 @@ def chunk_rows(like: Tensor) -> int:
     return 1 << 16 if like.is_cpu else 1 << 23
 
 
+def large_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """`torch.empty` for a buffer that may be large. NumPy asks Linux for huge pages, whose first touch is far cheaper."""
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != "cpu" or size < 1 << 22:
+        return torch.empty(shape, dtype=dtype, device=device)
+    return torch.from_numpy(np.empty(size, np.uint8)).view(dtype).view(shape)
+
+
 def take(values: Tensor, index: Tensor) -> Tensor:
     """`values[index]` for a 1-d index, at a third of the cost on the CPU."""
     return values.index_select(0, index)
@@ -30,9 +41,13 @@ def take_columns(table: Tensor, index: Tensor) -> Tensor:
     return table.gather(1, index.expand(table.shape[0], -1))
 
 
-def where_true(mask: Tensor) -> Tensor:
-    """The flat positions at which a mask holds."""
-    return mask.reshape(-1).nonzero().view(-1)
+def where_true(mask: Tensor, count: int | None = None) -> Tensor:
+    """The flat positions at which a mask holds. A known `count` saves a GPU a host sync.
+
+    If `count` is too high, a GPU pads the result with 0.
+    """
+    flat = mask if mask.dim() == 1 else mask.reshape(-1)
+    return (flat.nonzero() if count is None or flat.is_cpu else flat.nonzero_static(size=count, fill_value=0)).view(-1)
 
 
 def positions(like: Tensor) -> Tensor:
@@ -42,7 +57,7 @@ def positions(like: Tensor) -> Tensor:
 
 def running_total(values: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
     """`[n + 1]` sums of the flattened values before each position, so `total[b] - total[a]` sums a range."""
-    total = values.new_empty(values.numel() + 1, dtype=dtype)
+    total = large_empty([values.numel() + 1], dtype, values.device)
     total[:1].zero_()
     total[1:].copy_(values.reshape(-1)).cumsum_(0)
     return total
@@ -88,4 +103,5 @@ def order_by(*keys: Tensor) -> Tensor:
 
 def invert(order: Tensor) -> Tensor:
     """Where each row went under a permutation."""
-    return torch.empty_like(order).scatter_(0, order, positions(order))
+    place = torch.arange(order.shape[0], dtype=torch.int32, device=order.device)
+    return torch.empty_like(place).scatter_(0, order, place)

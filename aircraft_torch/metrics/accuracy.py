@@ -34,10 +34,15 @@ class _DecisionMetric(RecordingMetric):
             target: `[N]` true classes.
             ids: `[N]` integers that name the samples. A sample that comes twice counts once.
         """
-        for name, values in (("preds", preds), ("target", target)):
-            if not isinstance(values, Tensor):
-                raise InputError(f"{name} must be a tensor, not {type(values).__name__}")
-            self._check_device(name, values)
+        if not (isinstance(preds, Tensor) and isinstance(target, Tensor)):
+            raise InputError(
+                f"preds and target must be tensors, not {type(preds).__name__} and {type(target).__name__}"
+            )
+        if not preds.device == target.device == self._device:
+            raise InputError(
+                f"preds is on {preds.device}, target on {target.device} and the metric on {self.device}: "
+                "call metric.to(device)"
+            )
         if target.dim() != 1 or target.is_floating_point():
             raise InputError(f"target must be integers of shape [N], not {target.dtype} {list(target.shape)}")
         size = target.shape[0]
@@ -46,7 +51,7 @@ class _DecisionMetric(RecordingMetric):
                 f"preds must be scores of shape [{size}, {self.num_classes}] or integers of shape [{size}], "
                 f"not {preds.dtype} {list(preds.shape)}"
             )
-        target = target.to(torch.int64, copy=True)
+        target = target.clone() if target.dtype == torch.int64 else target.long()
         columns = {"target": target, "predicted": self._decide(preds, target)}
         if ids is not None:
             columns["ids"] = self._copy_ids(ids, size)

@@ -11,6 +11,7 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from aircraft_torch.errors import InputError
+from aircraft_torch.functional.segments import large_empty
 
 STATE_FORMAT = 1
 
@@ -50,17 +51,18 @@ class RecordingMetric(Metric):
     def _record(self, columns: Mapping[str, Tensor]) -> None:
         """Append checked copies. Called once, last, so that a failed update leaves the state as it was."""
         for name, values in columns.items():
-            getattr(self, name).append(values)
+            self.__dict__[name].append(values.cpu() if self.compute_on_cpu else values)
 
     def _column(self, name: str) -> Tensor:
         """All that a column holds, on the device that computes. Apple's has no float64, so the CPU stands in."""
         device = torch.device("cpu") if self.device.type == "mps" else self.device
-        parts = getattr(self, name)
+        parts, (dtype, row) = self.__dict__[name], self._columns[name]
         if not parts:
-            dtype, row = self._columns[name]
             return torch.empty((0, *row), dtype=dtype, device=device)
         if len(parts) > 1:
-            parts[:] = [torch.cat(parts)]  # frees the pieces before the memory is needed
+            dtype = functools.reduce(torch.promote_types, {part.dtype for part in parts})
+            joined = large_empty([sum(map(Tensor.numel, parts))], dtype, parts[0].device).view(-1, *row)
+            parts[:] = [torch.cat(parts, out=joined)]  # frees the pieces before the memory is needed
         return parts[0].to(device)
 
     def _result(self, value: Tensor) -> Tensor:
@@ -68,10 +70,6 @@ class RecordingMetric(Metric):
         return value.to(
             self.device, torch.float32 if self.device.type == "mps" and value.is_floating_point() else None, copy=True
         )
-
-    def _check_device(self, name: str, values: Tensor) -> None:
-        if values.device != self.device:
-            raise InputError(f"{name} is on {values.device} but the metric is on {self.device}: call metric.to(device)")
 
     def _gathered(self, function: Callable[[], Result]) -> Result:
         """Call a function on the state of all ranks, and return to this rank's state whatever happens."""
@@ -83,6 +81,20 @@ class RecordingMetric(Metric):
         finally:
             if self._is_synced:
                 self.unsync()
+
+    def _wrap_update(self, update: Callable[..., None]) -> Callable[..., None]:
+        # The inherited wrapper costs a quarter of a small update. A refused batch is not counted.
+        @functools.wraps(update)
+        def wrapped(*args: Any, **kwargs: Any) -> None:
+            grad = torch.is_grad_enabled()
+            torch._C._set_grad_enabled(False)
+            try:
+                update(*args, **kwargs)
+            finally:
+                torch._C._set_grad_enabled(grad)
+            self.__dict__["_update_count"] += 1
+
+        return wrapped
 
     def _wrap_compute(self, compute: Callable[[], Any]) -> Callable[[], Any]:
         # No cache: a rank that answered from one would leave the others waiting in the gather.
@@ -122,6 +134,12 @@ class RecordingMetric(Metric):
         # Raising here would strand the other ranks. The batch gets NaN, and compute() raises on all of them.
         self.__dict__.update({name: [] for name in self._columns})
         return self.compute()
+
+    def reset(self) -> None:
+        """Forget all data. The lists are replaced, not emptied, so a `metric_state` that was taken stays whole."""
+        self.__dict__.update(
+            {name: [] for name in self._columns}, _update_count=0, _forward_cache=None, _cache=None, _is_synced=False
+        )
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Append the state of a metric with the same settings."""

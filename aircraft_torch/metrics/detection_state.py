@@ -13,24 +13,26 @@ from aircraft_torch.functional.boxes import Boxes
 from aircraft_torch.functional.scenes import Detections, Objects, Rows, Scenes, SizeSource
 from aircraft_torch.functional.segments import expand_ranges, send, take, where_true
 from aircraft_torch.metrics.base import Column
-from aircraft_torch.metrics.detection_batch import PADDING, ImageRow
+from aircraft_torch.metrics.detection_batch import GAVE, PADDING
 
+# The columns of masks and maps hold pixel counts.
 COLUMNS: dict[str, Column] = {
-    "images": (torch.int64, (len(ImageRow._fields),)),
-    "image_ids": (torch.int64, ()),
+    "images": (torch.int64, (4,)),  # each image's numbers of detections and objects, and their `GAVE` bits
     "detection_boxes": (torch.float64, (4,)),
     "detection_scores": (torch.float64, ()),
     "detection_labels": (torch.int64, ()),
-    "detection_area_pixels": (torch.float64, ()),
-    "detection_mask_pixels": (torch.int64, ()),
+    "detection_area": (torch.float64, ()),
+    "detection_masks": (torch.int64, ()),
     "object_boxes": (torch.float64, (4,)),
     "object_labels": (torch.int64, ()),
-    "object_area_pixels": (torch.float64, ()),
-    "object_mask_pixels": (torch.int64, ()),
-    "object_map_pixels": (torch.int64, ()),
-    "iscrowd": (torch.float64, ()),
-    "difficult": (torch.float64, ()),
+    "object_area": (torch.float64, ()),
+    "object_masks": (torch.int64, ()),
+    "object_semantic_map": (torch.int64, ()),
+    "object_iscrowd": (torch.float64, ()),
+    "object_difficult": (torch.float64, ()),
+    "object_image_id": (torch.int64, ()),
 }
+_SOURCES = {"area": SizeSource.AREA, "masks": SizeSource.MASK, "semantic_map": SizeSource.MAP}
 
 Read = Callable[[str], Tensor]
 Host = NDArray[Any]  # one value an image; bookkeeping on so few is cheaper in NumPy than on any device
@@ -51,17 +53,17 @@ class ImageNames(Sequence[str]):
 
 def assemble(read: Read, box_format: str) -> Scenes:
     """Drop padding and repeated images, and order images by id, then those without one by arrival."""
-    images = ImageRow(*read("images").cpu().numpy().T)
-    detections, objects = _detections(read, images, box_format), _objects(read, images, box_format)
-    if images.detections_padded.any():
-        detections = _without_padding(detections, images.detections_padded)
-    if images.objects_padded.any():
-        objects = _without_padding(objects, images.objects_padded)
+    predicted, true, our_flags, their_flags = read("images").cpu().numpy().T
+    ours, theirs = (
+        _Side(read, "detection_", predicted, our_flags, box_format),
+        _Side(read, "object_", true, their_flags, box_format),
+    )
+    detections, objects = ours.without_padding(_detections(ours)), theirs.without_padding(_objects(theirs))
 
-    has_id, numbers = images.has_id > 0, np.arange(len(images.has_id))
+    has_id, numbers = theirs.gave("image_id"), np.arange(len(true))
     if not has_id.any():
         return Scenes(detections, objects, ImageNames(numbers, has_id))
-    numbers[has_id] = read("image_ids").cpu().numpy()
+    numbers[has_id] = theirs.read("image_id").cpu().numpy()
     order = np.lexsort((numbers, ~has_id))
     repeat = np.r_[False, (np.diff(numbers[order]) == 0) & has_id[order][1:]]
     if repeat.any():
@@ -72,51 +74,56 @@ def assemble(read: Read, box_format: str) -> Scenes:
     return Scenes(detections, objects, ImageNames(numbers[kept], has_id[kept]))
 
 
-def _image_of_rows(counts: Host, like: Tensor) -> Tensor:
-    return torch.repeat_interleave(send(counts, like.device, np.int32), output_size=like.shape[0])
+class _Side:
+    """The recorded predictions or targets."""
+
+    def __init__(self, read: Read, prefix: str, counts: Host, flags: Host, box_format: str) -> None:
+        self.read: Read = lambda key: read(prefix + key)
+        self.label, self.boxes = self.read("labels"), Boxes.measure(self.read("boxes"), box_format)
+        self.image = torch.repeat_interleave(send(counts, self.label.device, np.int32), output_size=len(self.label))
+        self._flags, self._any = flags, int(np.bitwise_or.reduce(flags))
+
+    def gave(self, key: str) -> Host:
+        """Which images gave a key."""
+        return self._flags & GAVE[key] > 0
+
+    def for_rows(self, values: Host) -> Tensor:
+        """A value for each image as a value for each row."""
+        return take(send(values, self.label.device, values.dtype), self.image)
+
+    def optional(self, key: str, default: Tensor) -> Tensor:
+        """A column that only some images may have given, with a default in the other rows."""
+        if not self._any & GAVE[key]:
+            return default
+        values = self.read(key).to(default.dtype)
+        return (
+            values if values.shape == default.shape else default.masked_scatter(self.for_rows(self.gave(key)), values)
+        )
+
+    def sizes(self) -> tuple[Tensor, Host]:
+        """Each row's pixel count, and each image's `SizeSource`."""
+        pixels, source = self.boxes.area, np.zeros_like(self._flags)
+        for key, kind in _SOURCES.items():
+            if self._any & GAVE[key]:
+                pixels, source[self.gave(key)] = self.optional(key, pixels), kind
+        return pixels, source
+
+    def without_padding(self, rows: Rows) -> Rows:
+        """In a list, a label of -1 is a fault that must stay in sight."""
+        if not self._any & GAVE["padding"] or not self.label.numel() or self.label.min() > PADDING:
+            return rows
+        return rows.select(where_true((self.label != PADDING).logical_or_(self.for_rows(~self.gave("padding")))))
 
 
-def _spread(values: Tensor, given: Host, image: Tensor, default: Tensor) -> Tensor:
-    """A column that holds rows only for some images, with a default in the other rows."""
-    if given.all():
-        return values.to(default.dtype)
-    return default.masked_scatter(take(send(given, image.device, bool), image), values.to(default.dtype))
+def _detections(side: _Side) -> Detections:
+    detections, (pixels, source) = Detections(side.image, side.boxes, side.label, side.read("scores")), side.sizes()
+    return detections._replace(pixels=pixels, sized=side.for_rows(source > 0)) if source.any() else detections
 
 
-def _pixels(read: Read, prefix: str, sources: Host, image: Tensor, box_area: Tensor) -> Tensor:
-    pixels = box_area
-    for source in {*sources.tolist()} - {SizeSource.BOX}:
-        pixels = _spread(read(f"{prefix}_{SizeSource(source).name.lower()}_pixels"), sources == source, image, pixels)
-    return pixels
-
-
-def _detections(read: Read, images: ImageRow, box_format: str) -> Detections:
-    label, boxes = read("detection_labels"), Boxes.measure(read("detection_boxes"), box_format)
-    detections = Detections(_image_of_rows(images.detections, label), boxes, label, read("detection_scores"))
-    if not images.detection_source.any():
-        return detections
-    return detections._replace(
-        pixels=_pixels(read, "detection", images.detection_source, detections.image, boxes.area),
-        sized=take(send(images.detection_source, label.device, bool), detections.image),
-    )
-
-
-def _objects(read: Read, images: ImageRow, box_format: str) -> Objects:
-    label, boxes = read("object_labels"), Boxes.measure(read("object_boxes"), box_format)
-    image, unset = _image_of_rows(images.objects, label), torch.zeros_like(label, dtype=torch.bool)
-    crowd, difficult = (
-        _spread(read(name), given, image, unset) if given.any() else unset
-        for name, given in (("iscrowd", images.has_crowd), ("difficult", images.has_difficult))
-    )
-    pixels = _pixels(read, "object", images.object_source, image, boxes.area)
-    return Objects(image, boxes, label, pixels, take(send(images.object_source, label.device), image), crowd, difficult)
-
-
-def _without_padding(rows: Rows, padded: Host) -> Rows:
-    keep = rows.label != PADDING
-    if not padded.all():  # in a list, a label of -1 is a fault that must stay in sight
-        keep |= take(send(~padded.astype(bool), keep.device, bool), rows.image)
-    return rows if keep.all() else rows.select(where_true(keep))
+def _objects(side: _Side) -> Objects:
+    (pixels, source), unset = side.sizes(), torch.zeros_like(side.label, dtype=torch.bool)
+    crowd, difficult = side.optional("iscrowd", unset), side.optional("difficult", unset)
+    return Objects(side.image, side.boxes, side.label, pixels, side.for_rows(source), crowd, difficult)
 
 
 def _of_images(rows: Rows, chosen: Host, images: int) -> Rows:
@@ -132,5 +139,6 @@ def _check_repeats(objects: Objects, repeats: Host, originals: Host, numbers: Ho
     faulty = where_true(differs) if differs.any() else again.image[again.differs(first)]
     if faulty.shape[0]:
         raise InputError(
-            f"image {numbers[repeats[int(faulty[0])]]} came twice with different truth: image_id must be unique across the epoch"
+            f"image {numbers[repeats[int(faulty[0])]]} came twice with different truth: "
+            "image_id must be unique across the epoch"
         )

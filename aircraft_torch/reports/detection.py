@@ -107,7 +107,7 @@ class DetectionReport:
         return Table("By class", {**keys, **_rates(*counts), "map": ap})
 
     def pixel_counts(self) -> dict[str, int]:
-        """How many objects were sized from each source, how many their map lacks, and how many predictions have a size."""
+        """How many objects were sized from each source or are absent from their map, and predictions have a size."""
         objects, sized = self._scenes.objects, self._scenes.detections.sized
         counts = {name: int((objects.source == int(source)).sum()) for source, name in _SOURCES.items()}
         absent = int(((objects.source == int(SizeSource.MAP)) & (objects.pixels == 0)).sum())
@@ -311,7 +311,7 @@ class DetectionReport:
             "missed_unseen": Cause.BACKGROUND,
         }
         misses = {name: (missed & (of_object == int(cause))).sum(1) for name, cause in kinds.items()}
-        note = f"All detections count, whatever their score. A poor box has the right class and an IoU of {POOR_BOX_IOU} or more."
+        note = f"Detections of any score count. A poor box has the right class and an IoU from {POOR_BOX_IOU}."
         return self._by_level("Why each level loses", {"fp": fp.sum(1), **false, "fn": missed.sum(1), **misses}, note)
 
     def worst_images(self, count: int = 10) -> Table:

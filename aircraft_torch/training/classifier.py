@@ -54,7 +54,7 @@ class AircraftClassifier(LightningModule):
         self.save_hyperparameters(logger=False)
         self.hierarchy: Hierarchy | None = None
         self._tested: list[tuple[Tensor, Tensor]] = []
-        self.test_scores = torch.empty(0)
+        self.test_scores = self.test_indices = torch.empty(0)
 
     def _build(self, hierarchy: Hierarchy, pretrained: bool) -> None:
         options, classes = self.hparams, len(hierarchy.classes("variant"))
@@ -137,12 +137,13 @@ class AircraftClassifier(LightningModule):
         self._tested.append((scores, batch.indices))
 
     def on_test_epoch_end(self) -> None:
-        """Log the three levels, and put all ranks' probabilities in `test_scores`, in the order of the split."""
+        """Log the three levels, and put all ranks' probabilities in `test_scores`, ordered by `test_indices`."""
         self._log_levels("test", self.test_accuracy)
         scores, indices = map(torch.cat, zip(*self._tested, strict=True))
         if self.trainer.world_size > 1:
             scores, indices = torch.cat(gather_all_tensors(scores)), torch.cat(gather_all_tensors(indices))
-        self.test_scores, self._tested = scores[indices.argsort()].cpu(), []
+        indices, order = indices.sort()
+        self.test_scores, self.test_indices, self._tested = scores[order].cpu(), indices.cpu(), []
 
     def _log_levels(self, stage: str, metric: HierarchyAccuracy) -> None:
         # The values are the same on all ranks already; their maximum keeps them so, and Lightning from warning.

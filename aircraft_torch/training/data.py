@@ -56,7 +56,7 @@ class AircraftDataModule(LightningDataModule):
             raise InputError("the test split is scored once at the end, and can neither be learnt from nor watched")
         if val_split is not None and {train_split, val_split} != {"train", "val"}:
             raise InputError(
-                f"the splits {train_split} and {val_split} overlap: train on train to watch val, or set val_split to null"
+                f"the splits {train_split} and {val_split} overlap: use train with val, or set val_split to null"
             )
         self.is_demo, self.download, self.batch_size, self.seed = root is None, download, batch_size, seed
         self.root = user_cache() / "demo-1" if root is None else Path(root).expanduser()

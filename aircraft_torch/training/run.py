@@ -44,7 +44,7 @@ _NOISE = (
 
 
 def train(args: Sequence[str] = ()) -> ClassificationReport | None:
-    """Do what `aircraft-torch train ARGS` does, and return the test split's report (None on ranks above 0)."""
+    """Do what `aircraft-torch train ARGS` does, and return the test split's report (None if no test ran here)."""
     logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
     with warnings.catch_warnings(), _settings_faults():
         for message in (*_NOISE, "LightningCLI's args parameter"):
@@ -95,14 +95,6 @@ class _Baseline(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         config = self.config
-        if (
-            config.trainer.limit_test_batches is not None
-            or config.trainer.fast_dev_run
-            or config.trainer.overfit_batches
-        ):
-            raise InputError(
-                "the official score needs the whole test split: to try a few steps, pass --trainer.max_steps"
-            )
         if config.trainer.precision is None:
             config.trainer.precision = mixed_precision(config.trainer.accelerator)
         if config.trainer.devices == 1 and "LOCAL_WORLD_SIZE" in os.environ:  # torchrun has started the processes
@@ -125,7 +117,7 @@ class _Baseline(LightningCLI):
         start = LambdaCallback(on_train_start=lambda *_: self._start_folder())
         callbacks = [start, self.log, *_listed(given.get("callbacks"))]
         if given.get("enable_progress_bar") is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
-            callbacks.append(TQDMProgressBar(refresh_rate=10))
+            callbacks.append(_TidyProgressBar(refresh_rate=10))
         if given.get("enable_checkpointing") is not False:
             name = Path(run_folder.CHECKPOINT).stem
             callbacks.append(_LastEpoch(self.out, name, save_on_train_epoch_end=True, enable_version_counter=False))
@@ -144,7 +136,7 @@ class _Baseline(LightningCLI):
             print(SYNTHETIC_NOTE if data.annotations().synthetic else f"Training on {data.root}.", f"Writing to {out}.")
         trainer.fit(model, datamodule=data, ckpt_path=checkpoint, weights_only=True)
         trainer.test(model, datamodule=data, verbose=False)
-        return self._write_results() if trainer.is_global_zero else None
+        return self._write_results() if trainer.is_global_zero and len(model.test_indices) else None
 
     def _start_folder(self) -> None:
         """An earlier run is given up only now, when the model and the data have loaded."""
@@ -167,9 +159,11 @@ class _Baseline(LightningCLI):
         out, annotations, scores = self.out, self.datamodule.annotations(), self.model.test_scores
         if not scores.isfinite().all():
             raise InputError("the trained network gives scores that are not finite: lower the learning rate")
+        split = list(annotations.labels("variant", "test"))
+        names = [split[index] for index in self.model.test_indices.tolist()]
         write_triplets(
             out / run_folder.PREDICTIONS,
-            list(annotations.labels("variant", "test")),
+            names,
             annotations.classes("variant"),
             scores,
         )
@@ -189,9 +183,21 @@ class _Baseline(LightningCLI):
             self.log.table(),
         )
         accuracy = {row["level"]: row["accuracy"] for row in report.levels()}
-        about = {"split": "test", "seed": config.seed_everything, "synthetic": annotations.synthetic, "versions": used}
+        about = {
+            "split": "test",
+            "unclassified": report.unclassified,
+            "seed": config.seed_everything,
+            "synthetic": annotations.synthetic,
+            "versions": used,
+        }
         run_folder.write_json(out / run_folder.METRICS, {**accuracy, **about})
         return report
+
+
+class _TidyProgressBar(TQDMProgressBar):
+    def on_exception(self, *_: Any) -> None:
+        if self._train_progress_bar is not None:
+            self._train_progress_bar.close()  # so that the error is the last line
 
 
 class _LastEpoch(ModelCheckpoint):

@@ -23,9 +23,37 @@ print({"torch", "numpy"} & {*sys.modules})
 
 def test_map_with_every_output(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(samples.write_all(tmp_path))
-    line = ["map", "--truth", "truth.json", "--predictions", "found.json", "--levels", "tiny=0:64", "rest=64:inf", "--iou-thresholds", "0.5,0.75", "--max-detections", "1", "10"]
+    line = [
+        "map",
+        "--truth",
+        "truth.json",
+        "--predictions",
+        "found.json",
+        "--levels",
+        "tiny=0:64",
+        "rest=64:inf",
+        "--iou-thresholds",
+        "0.5,0.75",
+        "--max-detections",
+        "1",
+        "10",
+    ]
     assert "Pixel counts of objects: 3 from boxes." in cli(*line)
-    more = ["--by-class", "--explain", "--intervals", "--resamples", "20", "--score", "0.4", "--baseline", "found.json", "--csv", "out", "--report", "out/page.html"]
+    more = [
+        "--by-class",
+        "--explain",
+        "--intervals",
+        "--resamples",
+        "20",
+        "--score",
+        "0.4",
+        "--baseline",
+        "found.json",
+        "--csv",
+        "out",
+        "--report",
+        "out/page.html",
+    ]
     text, data = cli(*line, *more), json.loads(cli(*line, *more, "--json"))
     assert text.startswith("With 3 objects there are too few")
     assert all(title in text for title in ("Why each level loses", "Paired difference", "At a score of 0.4", "big dog"))

@@ -40,7 +40,8 @@ def voc(rows):
         part = "<part><name>head</name><bndbox><xmin>1</xmin></bndbox></part>"
         return f"<object>{part}<name>{name}</name><difficult>0</difficult><bndbox>{sides}</bndbox></object>\n"
 
-    return f"<annotation><size><width>200</width><height>100</height></size>\n{''.join(thing(*row) for row in rows)}</annotation>"
+    things = "".join(thing(*row) for row in rows)
+    return f"<annotation><size><width>200</width><height>100</height></size>\n{things}</annotation>"
 
 
 def yolo(rows):

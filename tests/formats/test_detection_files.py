@@ -30,7 +30,8 @@ def run(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(samples.write_all(tmp_path))
 
     def run(truth="truth.json", predictions="found.json", more="", fails=False):
-        line = f"--truth {truth} {TRUTHS.get(truth, '')} --predictions {predictions} {PREDICTIONS.get(predictions, '')} {more}"
+        line = f"--truth {truth} {TRUTHS.get(truth, '')} "
+        line += f"--predictions {predictions} {PREDICTIONS.get(predictions, '')} {more}"
         output = cli("map", *line.split(), "--json", fails=fails)
         return output if fails else json.loads(output)
 

@@ -27,6 +27,14 @@ def random_map(rng, dtype):
     return values, ids, np.hstack([corner, corner + rng.integers(0, 90, corner.shape) / 2])
 
 
+@pytest.fixture(params=[False, True])
+def either_route(request, monkeypatch):
+    """A GPU finds marks without a sync, by calls that work on the CPU too."""
+    if request.param:
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+
+
+@pytest.mark.usefixtures("either_route")
 @given(st.integers(0, 10**6))
 def test_maps_of_mixed_sizes_and_types_equal_loops(device, seed):
     rng = np.random.default_rng(seed)

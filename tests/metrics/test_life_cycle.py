@@ -154,6 +154,7 @@ def test_counting_maps_reads_values_once(monkeypatch):
     metric, batch, reads = PixelLevelMAP(), with_maps("cpu"), []
     tolist = torch.Tensor.tolist
     monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: reads.append(tensor) or tolist(tensor))
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # takes the route of a GPU
     with Operations() as operations:
         metric.update(*batch)
     syncing = (

@@ -127,7 +127,6 @@ def test_a_killed_run_resumes_to_the_same_result(run, demo, tmp_path, cli):
         ("--data.val_split=val", "trainval and val overlap"),
         ("--data.train_split=train --data.val_split=test", "test split is scored once"),
         ("--data.train_split=test", "test split is scored once"),
-        ("--trainer.limit_test_batches=1", "whole test split"),
         ("--data.crop=40", "must fit"),
         ("--model.lr=1e30", "finite"),
         ("--model.weights=nowhere.pt", "does not exist"),
@@ -138,6 +137,12 @@ def test_a_killed_run_resumes_to_the_same_result(run, demo, tmp_path, cli):
 def test_refusals(more, message, demo, tmp_path, cli):
     assert message in cli(*tiny(demo, "--out", tmp_path, *more.split()), fails=True)
     assert not (tmp_path / "metrics.json").exists()
+
+
+@pytest.mark.parametrize("option", ["--trainer.limit_test_batches=1", "--trainer.fast_dev_run=true"])
+def test_images_that_a_trial_run_skips_are_unclassified(option, demo, tmp_path, cli):
+    assert "24 images, 19 unclassified" in cli(*tiny(demo, "--out", tmp_path, option))
+    assert json.loads((tmp_path / "metrics.json").read_text())["unclassified"] == 19
 
 
 def test_lists_that_overlap_are_refused(own_demo, tmp_path, cli):
@@ -189,7 +194,8 @@ def test_two_ranks_score_as_one_process_does(launcher, demo, tmp_path):
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_the_real_configs_run(name, demo, tmp_path, cli):
     config = REPOSITORY / "configs" / f"{name}.yaml"
-    small = "--model.pretrained=false --model.compile=false --data.resize=40 --data.crop=32 --data.batch_size=8 --model.lr=1e-4 --trainer.max_steps=2"
+    small = "--model.pretrained=false --model.compile=false --data.resize=40 --data.crop=32"
+    small += " --data.batch_size=8 --model.lr=1e-4 --trainer.max_steps=2"
     cli("train", "--config", config, "--data.root", demo, "--out", tmp_path, *small.split())
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["model"]["arch"].startswith(name)
     assert torch.load(tmp_path / "last.ckpt", weights_only=True)["global_step"] == 2
