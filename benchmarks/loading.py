@@ -1,4 +1,7 @@
-"""A DataLoader epoch of trainval: resize to 256, random crop of 224, flip, and conversion to a normalised tensor."""
+"""A DataLoader epoch of trainval, resized to 256 and randomly cropped to 224.
+
+It is timed with uint8 batches, and with a flip and float normalisation in the workers, which costs both sides alike.
+"""
 
 from functools import partial
 
@@ -11,16 +14,20 @@ from aircraft_torch import FGVCAircraft
 from aircraft_torch.datasets.cache import available_cores
 from aircraft_torch.training.augmentation import IMAGENET_MEAN, IMAGENET_STD
 from benchmarks import photographs
-from benchmarks.timing import check_agreement, compare, race, show
+from benchmarks.timing import Row, check_agreement, compare, race, show
 
 
-def after_resize(crop):
-    normalise = v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(IMAGENET_MEAN, IMAGENET_STD)
-    return v2.Compose([v2.RandomCrop(crop), v2.RandomHorizontalFlip(), *normalise])
+def to_bytes(crop):
+    return v2.Compose([v2.RandomCrop(crop), v2.PILToTensor()])
 
 
-def stock_dataset(root, resize, crop):
-    return torchvision.datasets.FGVCAircraft(root, transform=v2.Compose([v2.Resize(resize), after_resize(crop)]))
+def to_floats(crop):
+    normalise = v2.ToDtype(torch.float32, scale=True), v2.Normalize(IMAGENET_MEAN, IMAGENET_STD)
+    return v2.Compose([v2.RandomCrop(crop), v2.RandomHorizontalFlip(), v2.ToImage(), *normalise])
+
+
+def stock_dataset(root, resize, transform):
+    return torchvision.datasets.FGVCAircraft(root, transform=v2.Compose([v2.Resize(resize), transform]))
 
 
 def epoch(make_dataset):
@@ -30,18 +37,21 @@ def epoch(make_dataset):
 
 def run(options):
     root = photographs.dataset_root(options)
-    sized = partial(FGVCAircraft, root, transform=after_resize(224), size=256)
-    cached = partial(sized, cache=options.scratch / "cache")
-    build = race({"": cached}, 1)[""].seconds
-    datasets = {"stock": partial(stock_dataset, root, 256, 224), "size": sized, "cache": cached}
-    times = race({name: partial(epoch, make) for name, make in datasets.items()}, 4)
-    check_agreement(times, 0)
-    yield compare("DataLoader epoch, `size=`", times["size"], "torchvision", times["stock"], 2)
-    yield compare(
-        "DataLoader epoch, `cache=`",
-        times["cache"],
-        "torchvision",
-        times["stock"],
-        8,
-        f"building the cache {show(build)}",
+    cache = options.scratch / "cache"
+    yield Row(
+        "Building the cache of trainval at 256",
+        show(race({"": partial(FGVCAircraft, root, size=256, cache=cache)}, 1)[""].seconds),
     )
+    for kind, transform, targets in (("uint8", to_bytes(224), (2, 8)), ("float", to_floats(224), (None, None))):
+        sized = partial(FGVCAircraft, root, transform=transform, size=256)
+        datasets = {
+            "stock": partial(stock_dataset, root, 256, transform),
+            "size": sized,
+            "cache": partial(sized, cache=cache),
+        }
+        times = race({name: partial(epoch, make) for name, make in datasets.items()}, 4)
+        check_agreement(times, 0)
+        for option, target in zip(("size", "cache"), targets, strict=True):
+            yield compare(
+                f"DataLoader epoch, {kind}, `{option}=`", times[option], "torchvision", times["stock"], target
+            )

@@ -40,7 +40,7 @@ class Clock(lightning.Callback):
 
 def stock(root, resize, crop, steps, device, _):
     torch.backends.cudnn.benchmark = True
-    dataset = loading.stock_dataset(root, (resize, resize), crop)
+    dataset = loading.stock_dataset(root, (resize, resize), loading.to_floats(crop))
     workers = {"num_workers": available_cores(), "persistent_workers": True, "multiprocessing_context": "fork"}
     loader = DataLoader(dataset, BATCH, shuffle=True, drop_last=True, pin_memory=device.type == "cuda", **workers)
     model, clock = torchvision.models.resnet50(num_classes=100).to(device), Clock(device)

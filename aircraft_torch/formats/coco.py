@@ -2,28 +2,25 @@
 
 import codecs
 import math
-import re
-import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from aircraft_torch.errors import InputError, LimitError
+from aircraft_torch.formats.fast_json import decode_in_pieces, float_rows
 from aircraft_torch.formats.files import MAX_FILE_BYTES, check_size
 from aircraft_torch.formats.records import ImageInfo, Records, class_keys
 from aircraft_torch.formats.segmentations import mask_box, mask_pixels
-from aircraft_torch.formats.table import factorise, numbering
+from aircraft_torch.formats.table import factorise
 
 Id = int | float | str
+_ExactId = Annotated[float, msgspec.Meta(ge=0, lt=2**53)]
 
-_PIECE = 1 << 17  # bytes
-_SEAM = re.compile(rb"\}\s*,\s*\{")
-_PACKED_BOX = np.dtype([("array", "u1"), ("sides", [("float", "u1"), ("value", ">f8")], 4)])
 _ROW_NAMES = {"results": "result", "coco": "annotation", "panoptic": "segment"}
 
 
@@ -32,6 +29,20 @@ class _Box(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=T
     y: float = math.nan
     w: float = math.nan
     h: float = math.nan
+
+
+class _WholeBox(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
+    x: float
+    y: float
+    w: float
+    h: float
+
+
+class _PlainResult(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    image_id: _ExactId
+    category_id: _ExactId
+    score: float
+    bbox: _WholeBox
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -79,16 +90,15 @@ class _Dataset(msgspec.Struct):
 
 # Not strict: tools write numbers as strings and ids as floats.
 _decode = msgspec.json.Decoder(_Dataset | list[_Result], strict=False).decode
+_decode_plain = msgspec.json.Decoder(list[_PlainResult]).decode
 
 
 def read_coco(path: Path) -> Records:
     """Read a dataset (an object) or results (a list)."""
     check_size(path, MAX_FILE_BYTES)
     try:
-        with path.open("rb") as file, suppress(msgspec.DecodeError):  # the whole file gives a fault its true place
-            start = file.read(_PIECE).removeprefix(codecs.BOM_UTF8)
-            if start.lstrip().startswith(b"["):
-                return _read_results(path, _pieces(start, file))
+        with suppress(msgspec.DecodeError):  # any other file is read below, where a fault gets its true place
+            return _read_plain_results(path)
         content = _decode(path.read_bytes().removeprefix(codecs.BOM_UTF8))
     except msgspec.ValidationError as error:
         raise InputError(f"{path} is not in COCO's format: {error}") from None
@@ -96,23 +106,7 @@ def read_coco(path: Path) -> Records:
         raise InputError(f"{path} is not valid JSON in UTF-8, which has no NaN or Infinity: {error}") from None
     except RecursionError:
         raise LimitError(f"{path} is nested too deeply to be a COCO file") from None
-    return _read_dataset(path, content) if isinstance(content, _Dataset) else _read_results(path, [content])
-
-
-def _pieces(pending: bytes, file: BinaryIO) -> Iterator[list[_Result]]:
-    """Decode a list a few results at a time, so that their Python objects stay in the processor's cache.
-
-    A piece that is cut inside a result is not valid JSON, and then waits for more of the file.
-    """
-    while block := file.read(max(_PIECE, len(pending))):
-        if seam := _SEAM.search(block):
-            try:
-                yield _decode(b"".join([pending, block[: seam.start() + 1], b"]"]))
-                pending, block = b"[", block[seam.end() - 1 :]
-            except msgspec.DecodeError:
-                pass
-        pending += block
-    yield _decode(pending)
+    return _read_dataset(path, content) if isinstance(content, _Dataset) else _read_results(path, content)
 
 
 def _plain_id(value: Id | None) -> int | str:
@@ -124,25 +118,35 @@ def _plain_id(value: Id | None) -> int | str:
     return int(value) if isinstance(value, float) and value % 1 == 0 else str(value)
 
 
-def _packed(code: str, values: list[Any]) -> bytes:
-    """Numbers as the bytes of an array, in a quarter of the time that NumPy takes."""
-    return struct.pack(f"{len(values)}{code}", *values)
+def _place(path: Path, noun: str) -> Callable[[int], str]:
+    return lambda row: f"{path}, {noun} {row + 1}"
 
 
-def _read_results(path: Path, pieces: Iterable[list[_Result]]) -> Records:
-    columns, codes, image, scores = _Columns(), numbering(), bytearray(), bytearray()
-    images: list[ImageInfo] = []
-    for rows in pieces:
-        owners = [codes[row.image_id] for row in rows]
-        first = 0
-        for code in range(len(images), len(codes)):
-            first = owners.index(code, first)
-            images.append(ImageInfo(rows[first].file_name, _plain_id(rows[first].image_id)))
-        image += _packed("q", owners)
-        scores += _packed("d", [row.score for row in rows])
-        columns.add(rows)
-    records = columns.records(path, "results", images, np.frombuffer(image, np.int64))
-    records.extra["score"] = np.frombuffer(scores)
+def _read_plain_results(path: Path) -> Records:
+    """The usual long file, which has four numeric keys in each result, in less time and memory."""
+    zeros = _PlainResult(0.0, 0.0, 0.0, _WholeBox(0.0, 0.0, 0.0, 0.0))
+    rows = np.concatenate([float_rows(piece, zeros) for piece in decode_in_pieces(path, _decode_plain)])
+    (ids, image), (categories, label) = _distinct(rows[:, 0]), _distinct(rows[:, 1])
+    images, classes = [ImageInfo(id=_plain_id(id_)) for id_ in ids], class_keys(list(map(str, categories)))
+    records = Records(path, "results", images, image, classes, label, rows[:, 3:], "xywh", _place(path, "result"))
+    records.extra["score"] = rows[:, 2].copy()
+    return records
+
+
+def _distinct(values: NDArray[np.float64]) -> tuple[list[float], NDArray[np.int64]]:
+    """`factorise` for an array. Ids are mostly small whole numbers, which need no sort."""
+    whole = values.astype(np.int64)
+    if not len(whole) or whole.max() >= 1 << 22 or (whole != values).any():
+        distinct, codes = np.unique(values, return_inverse=True)
+        return distinct.tolist(), codes
+    present = np.bincount(whole) > 0
+    return np.flatnonzero(present).tolist(), (present.cumsum() - 1)[whole]
+
+
+def _read_results(path: Path, results: list[_Result]) -> Records:
+    keys, image = factorise([(row.image_id, row.file_name) for row in results])
+    records = _read_rows(path, "results", results, [ImageInfo(name, _plain_id(id_)) for id_, name in keys], image)
+    records.extra["score"] = np.array([row.score for row in results], np.float64)
     return records
 
 
@@ -177,9 +181,7 @@ def _read_dataset(path: Path, dataset: _Dataset) -> Records:
         image = image.repeat([len(row.segments_info or ()) for row in rows])
         rows = [segment for row in rows for segment in row.segments_info or ()]
 
-    columns = _Columns()
-    columns.add(rows)
-    records = columns.records(path, "panoptic" if panoptic else "coco", images, image)
+    records = _read_rows(path, "panoptic" if panoptic else "coco", rows, images, image)
     records.categories = dict(sorted(categories.items())) or None
     records.extra["area"] = np.array([row.area for row in rows], np.float64)
     records.extra["crowd"] = np.array([bool(row.iscrowd or row.ignore) for row in rows], bool)
@@ -190,49 +192,30 @@ def _read_dataset(path: Path, dataset: _Dataset) -> Records:
     return records
 
 
-class _Columns:
-    """Collects the classes, boxes and segmentations that results and annotations both have."""
+def _read_rows(
+    path: Path, kind: str, rows: Sequence[_Result | _Annotation], images: list[ImageInfo], image: NDArray[np.int64]
+) -> Records:
+    """The classes, boxes and segmentations, which results and annotations both have."""
+    where, segmentations = _place(path, _ROW_NAMES[kind]), [row.segmentation for row in rows]
 
-    def __init__(self) -> None:
-        self._categories, self._label = numbering(), bytearray()
-        self._boxes: list[NDArray[Any]] = []
-        self._segmentations: list[msgspec.Raw] = []
+    def measured(measure: Callable[..., Any], row: int) -> Any:
+        try:
+            return measure(segmentations[row], images[image[row]].size)
+        except (InputError, msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise (LimitError if isinstance(error, LimitError) else InputError)(f"{where(row)}: {error}") from None
 
-    def add(self, rows: Sequence[_Result | _Annotation]) -> None:
-        categories = self._categories
-        self._label += _packed("q", [categories[row.category_id] for row in rows])
-        self._segmentations += [row.segmentation for row in rows]
-        # MessagePack gives every box the same 37 bytes, which NumPy reads far faster than Python objects.
-        data = msgspec.msgpack.encode([row.bbox for row in rows])
-        packed = np.frombuffer(data, _PACKED_BOX, offset=len(data) - len(rows) * _PACKED_BOX.itemsize)
-        self._boxes.append(packed["sides"]["value"].astype(np.float64))
+    def count_masks(wanted: NDArray[np.bool_]) -> NDArray[np.float64]:
+        pixels = np.full(len(segmentations), np.nan)
+        given = np.fromiter(map(len, segmentations), np.int64, len(segmentations)) > len("[]")
+        for row in np.flatnonzero(wanted & given).tolist():
+            pixels[row] = measured(mask_pixels, row)
+        return pixels
 
-    def records(self, path: Path, kind: str, images: list[ImageInfo], image: NDArray[np.int64]) -> Records:
-        segmentations, label, boxes = (
-            self._segmentations,
-            np.frombuffer(self._label, np.int64),
-            np.concatenate(self._boxes),
-        )
-
-        def where(row: int) -> str:
-            return f"{path}, {_ROW_NAMES[kind]} {row + 1}"
-
-        def measured(measure: Callable[..., Any], row: int) -> Any:
-            try:
-                return measure(segmentations[row], images[image[row]].size)
-            except (InputError, msgspec.DecodeError, UnicodeDecodeError) as error:
-                raise (LimitError if isinstance(error, LimitError) else InputError)(f"{where(row)}: {error}") from None
-
-        def count_masks(wanted: NDArray[np.bool_]) -> NDArray[np.float64]:
-            pixels = np.full(len(label), np.nan)
-            given = np.fromiter(map(len, segmentations), np.int64, len(label)) > len("[]")
-            for row in np.flatnonzero(wanted & given).tolist():
-                pixels[row] = measured(mask_pixels, row)
-            return pixels
-
-        if None in self._categories:
-            raise InputError(f"{where(int(np.argmax(label == self._categories[None])))}: category_id is missing")
-        for row in np.flatnonzero(np.isnan(boxes[:, 3])).tolist():
-            boxes[row] = measured(mask_box, row)
-        classes = class_keys([str(category) for category in self._categories])
-        return Records(path, kind, images, image, classes, label, boxes, "xywh", where, count_masks=count_masks)
+    categories, label = factorise([row.category_id for row in rows])
+    if None in categories:
+        raise InputError(f"{where(int(np.argmax(label == categories.index(None))))}: category_id is missing")
+    boxes = float_rows([row.bbox for row in rows], _Box(0.0, 0.0, 0.0, 0.0))
+    for row in np.flatnonzero(np.isnan(boxes[:, 3])).tolist():
+        boxes[row] = measured(mask_box, row)
+    classes = class_keys([str(category) for category in categories])
+    return Records(path, kind, images, image, classes, label, boxes, "xywh", where, count_masks=count_masks)

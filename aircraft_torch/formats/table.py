@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,14 +24,9 @@ _THOUSANDS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*")
 _WORD = re.compile(r'"[^"]*"|\S+')
 
 
-def numbering() -> dict[Any, int]:
-    """A dict that numbers keys from 0 in the order in which they are first looked up."""
-    return defaultdict(count().__next__)
-
-
 def factorise(values: Sequence[Key]) -> tuple[list[Key], NDArray[np.int64]]:
     """The distinct values in order of first sight, and each value's position among them."""
-    codes = numbering()
+    codes: dict[Key, int] = defaultdict(count().__next__)
     positions = np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
     return list(codes), positions
 

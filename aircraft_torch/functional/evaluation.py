@@ -37,7 +37,10 @@ def match_scenes(scenes: Scenes, protocol: Protocol) -> Iterator[Part]:
     """
     detections, objects, images = scenes.detections, scenes.objects, len(scenes.names)
     labels, (predicted, true), load = number_classes(detections.label, objects.label)
-    detections, objects = detections._replace(label=predicted), objects._replace(label=true)
+    detections, objects = (
+        detections._replace(label=predicted, score=_narrowed(detections.score)),
+        objects._replace(label=true),
+    )
     fills = median_fills(objects, labels.shape[0]) if protocol.by_pixels else None
 
     cuts = _class_ranges(load, 8 * chunk_rows(load))
@@ -45,6 +48,12 @@ def match_scenes(scenes: Scenes, protocol: Protocol) -> Iterator[Part]:
         pairwise(cuts), _split(detections, cuts), _split(objects, cuts), strict=True
     ):
         yield _match(ours, theirs, images, labels[first:last], protocol, None if fills is None else fills[first:last])
+
+
+def _narrowed(scores: Tensor) -> Tensor:
+    """Scores in float32 if they are float32 values, as they still are after a file or a gather. Those sort faster."""
+    narrow = scores.float()
+    return narrow if narrow is scores or torch.equal(narrow.double(), scores) else scores
 
 
 def _class_ranges(load: Tensor, budget: int) -> list[int]:

@@ -116,7 +116,9 @@ def count_in_stacks(stacks: Sequence[Tensor], owner: Tensor, ids: Tensor, boxes:
     words = _mark_changes(stacks, offsets, layout.start).view(torch.int64)
     # Adding words adds their eight marks side by side, far faster than counting bools.
     in_blocks = words.view(-1, _BLOCK // 8).sum(1).view(torch.uint8)
-    totals = [part.sum() for part in (shares, rows, *in_blocks.split([(b - a) * 8 // _BLOCK for a, b in pairwise(offsets)]))]
+    totals = [
+        part.sum() for part in (shares, rows, *in_blocks.split([(b - a) * 8 // _BLOCK for a, b in pairwise(offsets)]))
+    ]
     sharers, box_rows, *run_counts = torch.stack(totals).tolist()  # the one host sync
 
     runs = _read_runs(stacks, offsets, layout, _find_marks(words, sum(run_counts)), run_counts)
@@ -173,7 +175,9 @@ def _find_marks(words: Tensor, marks: int) -> Tensor:
     return (within & 7).add_(take(word, within >> 3), alpha=8)
 
 
-def _read_runs(stacks: Sequence[Tensor], offsets: list[int], layout: _Layout, start: Tensor, counts: list[int]) -> _Runs:
+def _read_runs(
+    stacks: Sequence[Tensor], offsets: list[int], layout: _Layout, start: Tensor, counts: list[int]
+) -> _Runs:
     values = []
     for stack, offset, own in zip(stacks, offsets, start.split(counts), strict=False):
         value = take(_flat(stack), own - offset if offset else own).long()

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from aircraft_torch import LimitError
-from aircraft_torch.formats import files, images
+from aircraft_torch.formats import fast_json, files, images
 from tests.formats import samples
 
 TRUTHS = {
@@ -99,6 +99,29 @@ def test_coco_with_float_ids_and_ignore(run):
     assert by_class(run()) == EXPECTED
     rewrite("truth.json", lambda text: text.replace('"category_id": 0.0', '"ignore": 1, "category_id": 0'))
     assert by_class(run())["big dog"] == (0, 0, 0, 0, None)
+
+
+@pytest.mark.parametrize("piece", [1, 7, 60, 200])
+@pytest.mark.parametrize("ending", ["", ', "note": "}, {"'])
+def test_results_read_in_pieces_of_any_size(piece, ending, run, monkeypatch):
+    monkeypatch.setattr(fast_json, "_PIECE", piece)
+    rewrite("found.json", lambda text: text.replace('"score": 0.3', f'"score": 0.3{ending}'))
+    assert by_class(run()) == EXPECTED
+    rewrite("found.json", lambda text: text.replace('"score": 0.95', '"score": null'))
+    assert "$[2].score" in run(fails=True)
+
+
+@pytest.mark.parametrize("first", [10**9, 2**60])
+def test_large_image_ids_stay_exact(first, run):
+    rewrite("found.json", lambda text: re.sub(r'(?<="image_id": )\d', lambda id_: str(first + int(id_[0])), text))
+    truth = samples.coco_truth()
+    for row, key in [
+        *((image, "id") for image in truth["images"]),
+        *((row, "image_id") for row in truth["annotations"]),
+    ]:
+        row[key] += first
+    Path("truth.json").write_text(json.dumps(truth))
+    assert by_class(run()) == EXPECTED
 
 
 def test_coordinates_keep_their_full_precision(run):
