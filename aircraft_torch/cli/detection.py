@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import aircraft_torch
-from aircraft_torch.cli.output import add_output_options, check_output, emit, given_settings
+from aircraft_torch.cli.output import add_output_options, check_output, emit
 from aircraft_torch.errors import InputError
 from aircraft_torch.formats.source import FORMATS, Source
 
@@ -117,6 +117,4 @@ def _map(options: argparse.Namespace) -> None:
     question = {"recall": 0.5 if options.recall is None else options.recall, "score": options.score}
     analysis = {**question, "resamples": options.resamples, "baseline": baseline}
     tables = report.tables(None if options.csv else shown, **analysis)
-    emit(options, report, tables, shown, report.answer(**question) if explain else "")
-    if options.report is not None:
-        report.save_html(options.report, given_settings(options), **analysis)
+    emit(options, report, tables, shown, report.answer(**question) if explain else "", **analysis)

@@ -31,7 +31,7 @@ def check_output(options: argparse.Namespace) -> None:
         import_module("aircraft_torch.reports.plots")
 
 
-def given_settings(options: argparse.Namespace) -> dict[str, str]:
+def _given_settings(options: argparse.Namespace) -> dict[str, str]:
     """The options that shape the result, for a page to record."""
     outputs = ("run", "rest", "command", "json", "csv", "report", "by_class", "explain")
     given = {
@@ -43,13 +43,23 @@ def given_settings(options: argparse.Namespace) -> dict[str, str]:
 
 
 def emit(
-    options: argparse.Namespace, report: Any, tables: Mapping[str, Table], shown: Sequence[str], lead: str = ""
+    options: argparse.Namespace,
+    report: Any,
+    tables: Mapping[str, Table],
+    shown: Sequence[str],
+    lead: str = "",
+    **page: Any,
 ) -> None:
-    """Print the report and the `shown` tables, and write all tables if that was asked for."""
+    """Write the files that were asked for, then print the report and the `shown` tables.
+
+    The files come first, since a reader such as `head` may end the program by closing its output.
+    """
+    if options.csv is not None:
+        save_tables(tables, options.csv)
+    if options.report is not None:
+        report.save_html(options.report, _given_settings(options), **page)
     if options.json:
         extra = {"tables": {key: plain(tables[key]) for key in shown}} if shown else {}
         print(json.dumps(report.to_dict() | extra))
     else:
         print(*filter(None, [lead]), report, *(tables[key] for key in shown), sep="\n\n")
-    if options.csv is not None:
-        save_tables(tables, options.csv)

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import aircraft_torch
-from aircraft_torch.cli.output import add_output_options, check_output, emit, given_settings
+from aircraft_torch.cli.output import add_output_options, check_output, emit
 
 
 def add_commands(commands: Any) -> None:
@@ -32,5 +32,3 @@ def _score(options: argparse.Namespace) -> None:
     shown = ["levels"] * (options.explain and options.json)
     shown += ["error_reach", "worst_classes", "confused_pairs"] * options.explain + ["classes"] * options.by_class
     emit(options, report, report.tables() if shown or options.csv else {}, shown)
-    if options.report is not None:
-        report.save_html(options.report, given_settings(options))

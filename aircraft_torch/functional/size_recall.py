@@ -27,16 +27,17 @@ class SizeBins(NamedTuple):
 
 
 def bin_by_size(pixels: Tensor, found: Tensor) -> SizeBins:
-    """Each bin spans a factor of √2 in size, or as much more as it takes to hold `MIN_OBJECTS`.
+    """Each bin spans a factor of √2 in size, or as much more as it takes to hold enough objects.
 
-    Objects of one size share a bin. There are no bins at all for fewer than `MIN_OBJECTS`.
+    Enough is a fifteenth of them, but at least `MIN_OBJECTS` and at most 100: thinner bins would dip
+    by chance. Objects of one size share a bin. Fewer than `MIN_OBJECTS` in all give no bins.
     """
     pixels, order = pixels.round().cpu().sort()
-    cuts = [pixels.shape[0]]
-    while cuts[-1] >= MIN_OBJECTS:
-        low = torch.minimum(pixels[cuts[-1] - 1] / _MIN_SPAN, pixels[cuts[-1] - MIN_OBJECTS])
+    cuts, enough = [pixels.shape[0]], min(max(pixels.shape[0] // 15, MIN_OBJECTS), 100)
+    while cuts[-1] >= enough:
+        low = torch.minimum(pixels[cuts[-1] - 1] / _MIN_SPAN, pixels[cuts[-1] - enough])
         start = int(torch.searchsorted(pixels, low))
-        cuts.append(start if start >= MIN_OBJECTS else 0)
+        cuts.append(start if start >= enough else 0)
     edges = torch.tensor(cuts[::-1], device="cpu")
     starts, ends, hits = edges[:-1], edges[1:], running_total(found.cpu()[order])
     return SizeBins(pixels[starts], pixels[(starts + ends) // 2], pixels[ends - 1], edges.diff(), hits[edges].diff())

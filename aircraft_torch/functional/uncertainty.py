@@ -8,6 +8,9 @@ from torch import Tensor
 
 from aircraft_torch.errors import InputError
 
+# Resampling shows about a third of the bias of interpolated AP. Found by simulation; benchmarks/coverage.py checks it.
+_BIAS_PER_SHIFT = 3
+
 
 def _normal_quantile(confidence: float) -> float:
     if not 0 < confidence < 1:
@@ -44,7 +47,13 @@ def resampling_weights(images: int, resamples: int, seed: int, device: torch.dev
         yield torch.bincount(draws, minlength=images).to(device, torch.int32)
 
 
-def percentile_interval(samples: Tensor, confidence: float) -> tuple[Tensor, Tensor]:
-    """The central range of `[resamples, K]` values. A resample in which a value is undefined does not count for it."""
-    tail = 1 - NormalDist().cdf(_normal_quantile(confidence))
-    return samples.nanquantile(tail, dim=0), samples.nanquantile(1 - tail, dim=0)
+def bootstrap_interval(estimate: Tensor, samples: Tensor, confidence: float) -> tuple[Tensor, Tensor]:
+    """An interval for `[K]` mAPs, or differences of them, from `[resamples, K]` resampled values, which may be NaN.
+
+    AP flatters a class with few objects, and a resample, which has fewer distinct ones, flatters it
+    more. The plain percentile interval adds the two biases. So the percentiles are centred on the
+    estimate, and the end that the bias points away from is moved out by the estimate's own bias.
+    """
+    tail, shift = 1 - NormalDist().cdf(_normal_quantile(confidence)), samples.nanmean(0) - estimate
+    low, high = samples.nanquantile(tail, dim=0) - shift, samples.nanquantile(1 - tail, dim=0) - shift
+    return low - _BIAS_PER_SHIFT * shift.clamp(min=0), high - _BIAS_PER_SHIFT * shift.clamp(max=0)

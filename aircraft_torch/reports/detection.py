@@ -27,7 +27,7 @@ from aircraft_torch.functional.outcomes import (
 from aircraft_torch.functional.precision import class_mean
 from aircraft_torch.functional.protocol import Protocol
 from aircraft_torch.functional.scenes import Scenes, SizeSource
-from aircraft_torch.functional.uncertainty import percentile_interval, resampling_weights, wilson_interval
+from aircraft_torch.functional.uncertainty import bootstrap_interval, resampling_weights, wilson_interval
 from aircraft_torch.reports.table import Table, plain
 
 FEW_OBJECTS = 50
@@ -168,13 +168,11 @@ class DetectionReport:
 
     def intervals(self, resamples: int = 1000, confidence: float = 0.95, seed: int = 0) -> Table:
         """A bootstrap interval over images for each level's mAP."""
-        low, high = percentile_interval(self._resample(resamples, seed), confidence)
-        columns = {
-            "objects": self._scores.objects[:, 0].sum(1),
-            "map": class_mean(self._scores.ap),
-            "low": low,
-            "high": high,
-        }
+        mean_ap = class_mean(self._scores.ap)
+        low, high = (
+            end.clamp(0, 1) for end in bootstrap_interval(mean_ap, self._resample(resamples, seed), confidence)
+        )
+        columns = {"objects": self._scores.objects[:, 0].sum(1), "map": mean_ap, "low": low, "high": high}
         title = f"mAP with {confidence:.0%} intervals ({resamples:,} resamples of the images)"
         return self._by_level(title, {**columns, "caution": self._cautions()})
 
@@ -188,10 +186,9 @@ class DetectionReport:
             raise InputError(
                 "two models can be compared only on the same truth, in the same order, with the same settings"
             )
-        low, high = percentile_interval(
-            self._resample(resamples, seed) - baseline._resample(resamples, seed), confidence
-        )
         new, old = class_mean(self._scores.ap), class_mean(baseline._scores.ap)
+        differences = self._resample(resamples, seed) - baseline._resample(resamples, seed)
+        low, high = bootstrap_interval(new - old, differences, confidence)
         columns = {
             "map": new,
             "baseline": old,
@@ -260,7 +257,7 @@ class DetectionReport:
         return Table(f"Recall by object size {_at(score)}, with {confidence:.0%} intervals", columns, note)
 
     def smallest_size(self, recall: float = 0.5, score: float | None = None, confidence: float = 0.95) -> Table:
-        """The pixel count from which recall stays at or above a value: for all objects in row 0, then by class.
+        """The pixel count from which recall stays at or above a value: for all objects, then by class from the commonest.
 
         `pixels` goes by the measured recall, and `sure_pixels` by the lower end of its interval.
         """
@@ -271,7 +268,7 @@ class DetectionReport:
         classes = [
             (label, name, count) for (label, name), count in zip(self.class_names.items(), counts, strict=True) if count
         ]
-        for label, name, count in [(None, "all", sum(counts)), *classes]:
+        for label, name, count in [(None, "all", sum(counts)), *sorted(classes, key=lambda entry: -entry[2])]:
             bins = self._size_bins(score, label)
             lower_ends = wilson_interval(bins.recall, bins.objects, confidence)[0]
             first, sure = (size_recall.first_lasting_bin(values, recall) for values in (bins.recall, lower_ends))

@@ -42,10 +42,15 @@ def test_weights_equal_really_repeating_the_images(protocol, seed, device):
     assert class_mean(scores.ap).tolist() == close([overall, *levels])
 
 
-def test_the_map_interval_covers():
+@pytest.mark.parametrize("classes", [1, 30])
+def test_the_map_interval_covers(classes):
+    """With 30 classes the plain percentile interval holds the truth only half of the time."""
     rng = np.random.default_rng(0)
-    true = np.array(filled(*simulated_detector(rng, 20_000), batch=1000, levels=[1024]).report().levels()["map"])
+    true = np.array(
+        filled(*simulated_detector(rng, 20_000, classes=classes), batch=1000, levels=[1024]).report().levels()["map"]
+    )
     tables = [
-        filled(*simulated_detector(rng, 150), batch=150, levels=[1024]).report().intervals(100, 0.9) for _ in range(80)
+        filled(*simulated_detector(rng, 150, classes=classes), batch=150, levels=[1024]).report().intervals(100, 0.9)
+        for _ in range(80)
     ]
-    assert 0.8 < np.mean([(table["low"] <= true) & (true <= table["high"]) for table in tables]) < 0.97
+    assert 0.8 < np.mean([(table["low"] <= true) & (true <= table["high"]) for table in tables]) < 0.98

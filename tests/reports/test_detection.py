@@ -89,7 +89,7 @@ def blind_below_400():
 
 def test_the_smallest_size_is_found_to_within_a_bin(blind_below_400):
     *plenty, rare = blind_below_400.smallest_size(0.95)
-    assert all(380 < row["pixels"] < 400 * 1.5 and row["verdict"] == "reached" for row in plenty)
+    assert all(380 < row["pixels"] < 400 * 1.7 and row["verdict"] == "reached" for row in plenty)
     assert (rare["class"], rare["pixels"], rare["verdict"]) == ("d", None, "too few objects")
     assert f"down to {plenty[0]['pixels']} pixels" in blind_below_400.answer(0.95)
     assert "even for the largest" in blind_below_400.answer(score=0.9)

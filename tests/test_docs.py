@@ -1,0 +1,76 @@
+"""The manual's code runs, on small stand-ins for the files that it names."""
+
+import doctest
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from aircraft_torch.cli.main import main
+from aircraft_torch.datasets import download
+from aircraft_torch.datasets.demo import draw_scenes
+from tests.conftest import REPOSITORY
+from tests.formats import samples
+from tests.training.test_run import tiny
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+RENAMED = {"truth.json": "instances.json", "found.json": "results.json", "ultralytics.json": "predictions.json"}
+RENAMED |= {"yolo": "labels", "voc": "Annotations", "text_found": "detections"}
+pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@pytest.fixture(scope="module")
+def workspace(demo, tmp_path_factory):
+    folder = samples.write_all(tmp_path_factory.mktemp("manual"))
+    for old, new in RENAMED.items():
+        (folder / old).rename(folder / new)
+    for part, suffix in (("images", "jpg"), ("maps", "png")):
+        (folder / part).mkdir()
+        for name, rows in samples.TRUTH.items():
+            values = np.zeros((100, 200), np.uint8)
+            for value, (_, x, y, right, bottom) in enumerate(rows, 1):
+                values[y:bottom, x : int(right)] = value
+            Image.fromarray(values).save(folder / part / f"{name}.{suffix}")
+    shutil.copytree(demo, folder / "data")
+    shutil.copytree(REPOSITORY / "configs", folder / "configs")
+    shutil.copy(folder / "images" / "a.jpg", folder / "photo.jpg")
+    draw_scenes(folder / "scenes", 2)
+    assert main(tiny(demo, "--out", folder / "runs" / "1")) == 0
+    shutil.copy(folder / "runs" / "1" / "predictions.csv", folder)
+    return folder
+
+
+@pages
+def test_the_code_runs(page, workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+    monkeypatch.delattr(download, "_fetch")  # the stand-in is whole, so nothing may be fetched
+    names = {}
+    for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
+        if language == "sh":
+            for line in re.findall(r"^aircraft-torch (.*)", code.replace("\\\n", ""), re.MULTILINE):
+                assert run_command(shlex.split(line, comments=True)) == 0, line
+        elif code.startswith(">>>"):
+            test = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)
+            assert not doctest.DocTestRunner().run(test, clear_globs=False).failed
+            names = test.globs
+        else:
+            exec(compile(code, str(page), "exec"), names)
+
+
+def run_command(words):
+    """Training is cut down to one small step without pretrained weights."""
+    if words[0] == "train":
+        words += tiny("data", "--model.pretrained=false", "--model.compile=false", "--trainer.max_steps=1")[1:]
+    return main(words)
+
+
+@pages
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
