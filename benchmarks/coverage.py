@@ -1,7 +1,7 @@
 """How often the 95% intervals for mAP hold the true value, by simulation: python -m benchmarks.coverage
 
-A population is the `coco10x` workload, whole or as one class. Test sets are drawn from it, and a weaker
-detector loses a tenth of the detections.
+The population is the `coco10x` workload, with its classes merged into fewer. Test sets are drawn from it.
+A weaker detector, for the paired difference, loses a tenth of the detections.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from aircraft_torch import PixelLevelMAP
 from benchmarks import workloads
 
-TRIALS, RESAMPLES = 150, 200
+TRIALS, RESAMPLES = 100, 200
 
 
 def report(protocol, preds, targets):
@@ -18,20 +18,21 @@ def report(protocol, preds, targets):
     return metric.report()
 
 
-def share_holding(tables, true):
-    """Over all levels that have an interval, the one that holds everything included."""
-    low, high = (np.array([table[end] for table in tables]) for end in ("low", "high"))
-    return np.mean(((low <= true) & (true <= high))[~np.isnan(low)])
+def share_holding(tables, true, cautioned=False):
+    """Over the levels with a caution, or over those without."""
+    low, high, caution = (np.array([table[key] for table in tables]) for key in ("low", "high", "caution"))
+    held = ((low <= true) & (true <= high))[((caution != "") == cautioned) & ~np.isnan(low)]
+    return f"{held.mean():.0%}" if len(held) >= 50 else "–"
 
 
 def simulate(classes, protocol, rng):
-    shape, preds, truth = workloads.make("coco10x", 1)
+    shape, preds, truth = workloads.make("coco10x", 2)
     preds, truth = (side | {"labels": side["labels"] % classes} for side in (preds, truth))
     lost = rng.random(len(preds["scores"])) < 0.1
     sides = preds, {key: column[~lost] for key, column in preds.items()}, truth
     strong, weak, targets = (workloads.batches(side, shape.images, shape.images, "cpu")[0] for side in sides)
     true, weaker = (np.array(report(protocol, found, targets).levels()["map"]) for found in (strong, weak))
-    for images in (30, 100, 500):
+    for images in (100, 2000) if classes == 80 else (50, 500):
         intervals, differences = [], []
         for _ in range(TRIALS):
             chosen = rng.integers(shape.images, size=images)
@@ -40,15 +41,14 @@ def simulate(classes, protocol, rng):
             )
             intervals.append(one.intervals(RESAMPLES))
             differences.append(one.compare(other, RESAMPLES))
-        yield f"{share_holding(intervals, true):.0%}, {share_holding(differences, true - weaker):.0%}"
+        usual = np.nanmean([table["map"] for table in intervals], axis=0)
+        plain = share_holding(intervals, true), share_holding(differences, true - weaker)
+        yield images, *plain, share_holding(intervals, true, True), share_holding(intervals, usual, True)
 
 
 if __name__ == "__main__":
-    print("Each cell: the interval for mAP, and that for a paired difference.\n")
-    print("| Classes | Protocol | 30 images | 100 images | 500 images |\n|--:|---|--:|--:|--:|")
-    for classes in (1, 80):
-        for protocol in ("pixel", "coco"):
-            print(
-                f"| {classes} | {protocol} | {' | '.join(simulate(classes, protocol, np.random.default_rng(0)))} |",
-                flush=True,
-            )
+    print("| Protocol | Classes | Images | mAP | Difference | Cautioned | Cautioned, own size |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for protocol, classes in (("pixel", 1), ("pixel", 8), ("pixel", 80), ("coco", 8)):
+        for row in simulate(classes, protocol, np.random.default_rng(1)):
+            print("|", " | ".join(map(str, (protocol, classes, *row))), "|", flush=True)

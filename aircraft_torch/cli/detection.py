@@ -7,7 +7,7 @@ from typing import Any
 import aircraft_torch
 from aircraft_torch.cli.output import add_output_options, check_output, emit
 from aircraft_torch.errors import InputError
-from aircraft_torch.formats.source import FORMATS, Source
+from aircraft_torch.formats.source import FORMATS, MAP_VALUES, Source
 
 _EXPLANATION = ("recall_by_size", "smallest_size", "errors", "worst_images", "at_score", "best_f1")
 
@@ -28,7 +28,7 @@ def add_commands(commands: Any) -> None:
 
     sizing = parser.add_argument_group("pixel counts")
     sizing.add_argument("--maps", metavar="DIR", help="a map of objects for each image, named like it")
-    sizing.add_argument("--map-values", choices=("position", "id", "class"), help="an object's value in its map")
+    sizing.add_argument("--map-values", choices=MAP_VALUES, help="an object's value in its map")
     sizing.add_argument(
         "--size-by", default="auto", choices=("auto", "area", "box"), help="auto takes the best that there is"
     )
@@ -60,6 +60,9 @@ def add_commands(commands: Any) -> None:
         choices=("both", "truth", "prediction"),
         help="x2 and y2 are inside the box",
     )
+
+    reading.add_argument("--images-by", choices=("id", "name"), help="what the predictions' image_id is in the truth")
+    reading.add_argument("--trust", action="store_true", help="score the files even if they seem to be misread")
 
     analysis = parser.add_argument_group("analysis")
     analysis.add_argument("--recall", type=float, help="the recall that counts as seeing (default: 0.5)")
@@ -93,13 +96,15 @@ def _source(options: argparse.Namespace, side: str, path: str) -> Source:
     format_, columns, names, first_class = (
         getattr(options, f"{side}_{key}") for key in ("format", "columns", "names", "first_class")
     )
-    return Source(path, format_, columns, names, first_class, inclusive=options.inclusive in ("both", side))
+    return Source(path, format_, columns, names, first_class, options.inclusive in ("both", side), options.images_by)
 
 
 def _map(options: argparse.Namespace) -> None:
     check_output(options)
     truth, predictions = _source(options, "truth", options.truth), _source(options, "prediction", options.predictions)
-    settings = {key: getattr(options, key) for key in ("maps", "map_values", "images", "sizes", "size_by", "protocol")}
+    settings = {
+        key: getattr(options, key) for key in ("maps", "map_values", "images", "sizes", "size_by", "trust", "protocol")
+    }
     settings |= {
         "difficult": not options.no_difficult,
         "levels": _levels(options.levels),

@@ -1,5 +1,6 @@
 """Run a detector over a dataset and score it."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -13,6 +14,7 @@ from tqdm import tqdm
 
 from aircraft_torch.datasets.semantic_maps import SemanticMapDataset
 from aircraft_torch.errors import InputError
+from aircraft_torch.evaluation.plausibility import misnumbering
 from aircraft_torch.formats.class_lists import read_class_names
 from aircraft_torch.formats.names import Lookup
 from aircraft_torch.metrics.detection import PixelLevelMAP
@@ -71,6 +73,8 @@ def evaluate_detector(
             metric.update(preds, [_moved(target, device) for _, target in samples])
 
     report = metric.report()
+    if doubt := misnumbering(report):  # a warning, since the run may have been long
+        warnings.warn(f"{doubt}: pass model_classes", stacklevel=2)
     if isinstance(dataset, SemanticMapDataset):
         report.image_names = dataset.names
         report.pictures = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from PIL import Image
 from tqdm import tqdm
 
 from aircraft_torch.errors import InputError
+from aircraft_torch.evaluation import plausibility
+from aircraft_torch.formats.classes import ASK_FOR_NUMBERING
 from aircraft_torch.formats.files import PathLike
-from aircraft_torch.formats.predictions import ASK_FOR_NUMBERING, Predictions, read_predictions
+from aircraft_torch.formats.predictions import Predictions, read_predictions
 from aircraft_torch.formats.source import Source
 from aircraft_torch.formats.truth import Truth
 from aircraft_torch.functional.faults import check_scenes
@@ -35,6 +38,7 @@ def evaluate_detection_files(
     sizes: PathLike | None = None,
     size_by: str = "auto",
     difficult: bool = True,
+    trust: bool = False,
     protocol: str = "pixel",
     levels: LevelsArgument | None = None,
     iou_thresholds: float | Sequence[float] | None = None,
@@ -47,11 +51,13 @@ def evaluate_detection_files(
         predictions: likewise.
         maps: a folder with a map for each image that has objects.
         map_values: an object's value in its map: its `"position"` from 1, its `"id"`, or its `"class"`.
+            Where there is a class 0, say `"class+1"`, or `"class+0"` if 0 is not the background.
         images: a folder of photographs, for their sizes and for the crops of a report.
         sizes: a table of image, width and height.
         size_by: `"auto"` counts pixels from maps, else segmentations, else `area`, else boxes; COCO's
             protocols try `area` first. `"area"` leaves segmentations aside, and `"box"` uses nothing but boxes.
         difficult: whether objects that are marked difficult are ignored.
+        trust: score the files even if the result looks as though they were misread.
         protocol: this and the rest are as in `PixelLevelMAP`.
     """
     rules = Protocol.create(protocol, levels, iou_thresholds, max_detections)
@@ -63,18 +69,18 @@ def evaluate_detection_files(
     predicted = read_predictions(predictions, known)
 
     detections = _detections(predicted, known, by_pixels=rules.by_pixels and size_by != "box", masks=size_by == "auto")
-    scenes = Scenes(detections, _objects(known, rules, size_by), [str(image) for image in known.images])
+    scenes = Scenes(detections, _objects(known, rules, size_by, trust), [str(image) for image in known.images])
     check_scenes(scenes, by_pixels=rules.by_pixels)
-    report = DetectionReport(
-        scenes, rules, predicted.class_names, None if images is None else lambda i: _picture(known, i)
-    )
-    if predicted.by_convention:
-        _check_numbering(report, predicted)
+    if not trust:
+        plausibility.check_boxes(scenes, known, rules.by_pixels)
+    report = DetectionReport(scenes, rules, predicted.class_names, None if images is None else partial(_picture, known))
+    if not trust and (doubt := plausibility.misnumbering(report)):
+        raise InputError(f"{predicted.records.path}: {doubt}: {ASK_FOR_NUMBERING} {plausibility.OR_TRUST}")
     return report
 
 
 def _picture(truth: Truth, index: int) -> Image.Image | None:
-    return None if truth.images[index].path is None else truth.read_image(index)
+    return None if truth.images[index].path is None else truth.catalogue.read_image(index)
 
 
 def _in_image_order(rows: Rows) -> Rows:
@@ -98,47 +104,41 @@ def _detections(predicted: Predictions, truth: Truth, by_pixels: bool, masks: bo
     return _in_image_order(detections)
 
 
-def _objects(truth: Truth, rules: Protocol, size_by: str) -> Objects:
+def _objects(truth: Truth, rules: Protocol, size_by: str, trust: bool) -> Objects:
     records, by_map, mask, area = truth.records, SizeSource.MAP, SizeSource.MASK, SizeSource.AREA
     preferred = {"auto": [by_map, mask, area] if rules.by_pixels else [area, by_map, mask], "area": [area], "box": []}
-    pixels, source = truth.boxes.area.numpy().copy(), np.full(len(truth.label), int(SizeSource.BOX))
+    pixels, source = truth.boxes.area.numpy().copy(), np.full(len(truth.classes.label), int(SizeSource.BOX))
     for option in preferred[size_by]:
         open_rows = source == SizeSource.BOX
         counts: NDArray[Any] = records.column("area", np.nan) if option is area else np.full(len(source), np.nan)
         if option is mask and records.count_masks is not None:
             counts = records.count_masks(open_rows)
         if option is by_map and truth.map_value is not None and open_rows.any():
-            counts = _count_in_maps(truth, truth.map_value)
+            counts = _count_in_maps(truth, truth.map_value, trust)
         taken = open_rows & ~np.isnan(counts)
         pixels[taken], source[taken] = counts[taken], option
     image, *others = map(
-        torch.from_numpy, (records.image.astype(np.int32), truth.label, pixels, source, truth.crowd, truth.difficult)
+        torch.from_numpy,
+        (records.image.astype(np.int32), truth.classes.label, pixels, source, truth.crowd, truth.difficult),
     )
     return _in_image_order(Objects(image, truth.boxes, *others))
 
 
-def _count_in_maps(truth: Truth, values: NDArray[np.int64]) -> NDArray[np.float64]:
+def _count_in_maps(truth: Truth, values: NDArray[np.int64], trust: bool) -> NDArray[np.float64]:
     counts = np.zeros(len(values))
 
-    def count(index: int) -> None:
+    def count(index: int) -> int:
         rows = truth.rows_of[index]
-        if len(rows) and (semantic_map := truth.read_map(index)) is not None:
-            counts[rows] = count_pixels(semantic_map, torch.from_numpy(values[rows]), truth.boxes.corners[rows]).numpy()
+        if not len(rows) or (semantic_map := truth.read_map(index)) is None:
+            return 0
+        corners = truth.boxes.corners[rows]
+        counts[rows] = count_pixels(semantic_map, torch.from_numpy(values[rows]), corners).numpy()
+        return (
+            0 if trust else plausibility.count_strays(semantic_map.numpy(), values[rows], corners.numpy(), counts[rows])
+        )
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # decoding releases the GIL
         jobs = pool.map(count, range(len(truth.images)))
-        list(tqdm(jobs, "Counting pixels", len(truth.images), unit="map", delay=1, leave=False))
+        strays = list(tqdm(jobs, "Counting pixels", len(truth.images), unit="map", delay=1, leave=False))
+    plausibility.check_strays(strays, truth)
     return counts
-
-
-def _check_numbering(report: DetectionReport, predicted: Predictions) -> None:
-    """Two files of one format can still number classes differently. Then good boxes have the wrong class."""
-    overall = report.levels().rows[-1]
-    if 5 * overall["tp"] < overall["objects"]:
-        confused = report.errors().rows[-1]["missed_wrong_class"]
-        if confused >= 10 and confused > 4 * overall["tp"]:
-            raise InputError(
-                f"{predicted.records.path}: {confused:,} objects have a good box of another class and only "
-                f"{overall['tp']:,} one of their own, so the classes seem to be numbered differently: "
-                f"{ASK_FOR_NUMBERING}"
-            )

@@ -80,6 +80,7 @@ class _Image(msgspec.Struct, gc=False):
 class _Category(msgspec.Struct, gc=False):
     id: int
     name: str | int | None = None
+    supercategory: Any = None
 
 
 class _Dataset(msgspec.Struct):
@@ -133,7 +134,7 @@ def _read_plain_results(path: Path) -> Records:
     return records
 
 
-def _distinct(values: NDArray[np.float64]) -> tuple[list[float], NDArray[np.int64]]:
+def _distinct(values: NDArray[np.float64]) -> tuple[list[Any], NDArray[np.int64]]:
     """`factorise` for an array. Ids are mostly small whole numbers, which need no sort."""
     whole = values.astype(np.int64)
     if not len(whole) or whole.max() >= 1 << 22 or (whole != values).any():
@@ -183,6 +184,12 @@ def _read_dataset(path: Path, dataset: _Dataset) -> Records:
 
     records = _read_rows(path, "panoptic" if panoptic else "coco", rows, images, image)
     records.categories = dict(sorted(categories.items())) or None
+    for category in dataset.categories:
+        has_children = category.supercategory == "none" and any(
+            other.supercategory == category.name for other in dataset.categories
+        )
+        if has_children and category.id not in records.classes:
+            records.placeholder = category.id
     records.extra["area"] = np.array([row.area for row in rows], np.float64)
     records.extra["crowd"] = np.array([bool(row.iscrowd or row.ignore) for row in rows], bool)
     with suppress(ValueError, OverflowError):  # only maps need ids to be numbers

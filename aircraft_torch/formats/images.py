@@ -11,12 +11,14 @@ from PIL import ExifTags, Image
 from torch import Tensor
 
 from aircraft_torch.errors import InputError, LimitError
-from aircraft_torch.formats.table import TextTable
+from aircraft_torch.formats.table import TextTable, vocabulary
 
 MAX_MAP_PIXELS = 1 << 27
 
-_SIZE_COLUMNS = {"image": "image imageid imagename name file filename", "width": "width w", "height": "height h"}
-_SIZE_VOCABULARY = {word: name for name, words in _SIZE_COLUMNS.items() for word in words.split()}
+_MAP_FORMATS = ("PNG", "BMP", "GIF", "PPM", "TIFF")
+_MAP_MODES = ("1", "L", "LA", "P", "PA", "I", "I;16", "I;16B", "RGB", "RGBA")
+_SIZE_COLUMNS = {"image": "imageid imagename name file filename", "width": "w", "height": "h"}
+_SIZE_VOCABULARY = vocabulary(_SIZE_COLUMNS)
 
 
 @contextmanager
@@ -64,20 +66,11 @@ def read_map(path: Path, size: tuple[int, int] | None = None, *, grey_colours: b
     with naming_faults(path), Image.open(path) as image:
         if image.width * image.height > MAX_MAP_PIXELS:
             raise LimitError(f"{path} is {image.width}×{image.height}, past the limit of {MAX_MAP_PIXELS:,} pixels")
-        if image.format in ("JPEG", "MPO") or image.mode not in (
-            "1",
-            "L",
-            "LA",
-            "P",
-            "PA",
-            "I",
-            "I;16",
-            "I;16B",
-            "RGB",
-            "RGBA",
-        ):
+        lossy = image.format not in _MAP_FORMATS or "jpeg" in str(image.info.get("compression"))
+        narrowed = image.mode.startswith("RGB") and ";16" in str(image.tile)  # Pillow keeps 8 bits of each colour
+        if lossy or narrowed or image.mode not in _MAP_MODES:
             raise InputError(
-                f"{path} is a {image.format} in mode {image.mode}, which does not keep ids exact: save maps as PNG"
+                f"{path} does not keep ids exact: save maps as PNG in grey, with a palette, or in 8-bit RGB"
             )
         if size not in (None, image.size):
             raise InputError(f"{path} is {image.width}×{image.height} but its image is {size[0]}×{size[1]}")

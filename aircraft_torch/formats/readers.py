@@ -34,11 +34,27 @@ def read_records(source: Source, side: str, known_names: Collection[str] = ()) -
             raise InputError(f"{path}: tools number classes from 0 or from 1: say which with --{side}-first-class")
         shift = 0 if first is None else first - min(names, default=0)
         records.categories = {number + shift: name for number, name in names.items()}
+        _settle_digit_names(records, side, source)
     if source.inclusive:
         if records.box_format != "xyxy" or records.normalised:
             raise InputError(f"{path} does not hold corners in pixels, so they cannot be inclusive")
         records.boxes[:, 2:] += 1
     return records
+
+
+def _settle_digit_names(records: Records, side: str, source: Source) -> None:
+    """A class called "10" may be the third of its list. VOC gives names, YOLO numbers, and text either."""
+    names, words = records.categories or {}, [str(key) for key in records.classes]
+    could_be_names = records.numbered and {*words} <= {*names.values()}
+    if could_be_names and records.kind == "voc":
+        records.classes = words
+    elif could_be_names and records.kind == "text" and source.first_class is None:
+        for word in (word for word in words if names.get(int(word), word) != word):
+            raise InputError(
+                f"{records.path}: {word} is the name of one class and the number of another: "
+                f"pass --{side}-first-class if it is a number, or leave the class list out if it is a name"
+            )
+        records.classes = records.classes if all(int(word) in names for word in words) else words
 
 
 def _read(source: Source, side: str, known_names: Collection[str]) -> Records:

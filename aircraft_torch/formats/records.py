@@ -38,10 +38,16 @@ class Records:
     where: Callable[[int], str]  # a row's place, for messages
     normalised: bool = False
     categories: dict[int, str] | None = None
+    placeholder: int | None = None  # a category that is no class: Roboflow lists the project's name as one
     # Optional columns: score, area (NaN where missing), crowd, difficult, id.
     extra: dict[str, NDArray[Any]] = field(default_factory=dict)
     # Counts the pixels of the segmentations in the rows of a mask; NaN for the other rows.
     count_masks: Callable[[NDArray[np.bool_]], NDArray[np.float64]] | None = None
+
+    @property
+    def numbered(self) -> bool:
+        """Whether classes are given by number, and not by name."""
+        return all(isinstance(key, int) for key in self.classes)
 
     def column(self, name: str, default: float) -> NDArray[Any]:
         """An optional column, or a constant one."""

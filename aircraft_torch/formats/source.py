@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 FORMATS = ("coco", "yolo", "voc", "text")
+MAP_VALUES = ("position", "id", "class", "class+0", "class+1")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Source:
         first_class: the number that the file gives to the first class of the list. For predictions,
             `"same"` says that their numbers are the truth's own.
         inclusive: x2 and y2 are the last pixel inside the box, so 1 is added to them.
+        images_by: whether the predictions' `image_id` is the truth's `"id"` or a file's `"name"`.
     """
 
     path: str | os.PathLike[str]
@@ -29,3 +31,4 @@ class Source:
     names: str | os.PathLike[str] | Sequence[str] | Mapping[int, str] | None = None
     first_class: int | Literal["same"] | None = None
     inclusive: bool = False
+    images_by: Literal["id", "name"] | None = None

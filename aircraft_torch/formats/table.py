@@ -21,6 +21,7 @@ Key = TypeVar("Key", bound=Hashable)
 _STARTS_A_NUMBER = re.compile(r"\s*['\"]?[-+]?[.,]?[0-9]")
 _LOOSE_COMMA = re.compile(r"(?<![0-9]),|,(?![0-9])")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*")
+_COMMENT = re.compile(r"#(\s|#|$)")  # #2.jpg is a name
 _WORD = re.compile(r'"[^"]*"|\S+')
 
 
@@ -31,9 +32,17 @@ def factorise(values: Sequence[Key]) -> tuple[list[Key], NDArray[np.int64]]:
     return list(codes), positions
 
 
-def column_name(cell: str) -> str:
-    """A header cell, whatever its letter case and punctuation."""
-    return re.sub(r"[^a-z0-9]", "", cell.lower())
+def vocabulary(spellings: Mapping[str, str]) -> dict[str, str]:
+    """Word -> column, from each column's other names."""
+    return {word: name for name, words in spellings.items() for word in (name, *words.split())}
+
+
+def meaning(cell: str, words: Mapping[str, str]) -> str:
+    """The column that a header cell names, or "". `pred_label` is a label too, so that it is never passed over."""
+    word = re.sub(r"[^a-z0-9]", "", cell.lower())
+    return words.get(word) or words.get(
+        re.sub(r"^(pred(icted|iction)?|b?box)", "", word) or "class" * word.startswith("pred"), ""
+    )
 
 
 @dataclass
@@ -76,23 +85,27 @@ class TextTable:
     Args:
         path: cells are separated by tabs, semicolons, bars, commas or spaces.
         least: the fewest cells that a row of data has.
-        vocabulary: what a header may call each column, in the form that `column_name` gives.
+        words: what a header may call each column.
 
     Attributes:
         header: each column's name, or "" for one that is not known; None if there is no header.
     """
 
-    def __init__(self, path: Path, least: int, vocabulary: Mapping[str, str]) -> None:
+    def __init__(self, path: Path, least: int, words: Mapping[str, str]) -> None:
         self.path = path
-        text = read_text(path).split("\n")
-        self.lines = [number for number, line in enumerate(text, 1) if line.strip(' \t;,|"\xa0\x1a')]
+        content = read_text(path)
+        text = content.split("\n")
+        self.lines = [
+            number for number, line in enumerate(text, 1) if line.strip(' \t;,|"\xa0\x1a') and not line.isspace()
+        ]
         kept = [text[number - 1] for number in self.lines]
         self._separator = _find_separator(kept[-20:], least)
         self.rows = self._split(kept)
         self.header: list[str] | None = None
-        self._skip_preamble(least, vocabulary)
-        if any(line.startswith("#") for line in kept):
-            self._keep([i for i, number in enumerate(self.lines) if not text[number - 1].startswith("#")])
+        self._header_cells: list[str] = []
+        self._skip_preamble(least, words)
+        if "#" in content:
+            self.keep([i for i, number in enumerate(self.lines) if not _COMMENT.match(text[number - 1])])
 
     def _split(self, lines: list[str]) -> list[list[str]]:
         if self._separator is None:
@@ -109,23 +122,25 @@ class TextTable:
             raise InputError(f"{self.path}, line {self.lines[row]}: a quotation mark is not closed")
         return rows
 
-    def _keep(self, rows: Sequence[int]) -> None:
+    def keep(self, rows: Sequence[int]) -> None:
+        """Drop all other rows."""
         self.rows, self.lines = [self.rows[i] for i in rows], [self.lines[i] for i in rows]
 
-    def _skip_preamble(self, least: int, vocabulary: Mapping[str, str]) -> None:
+    def _skip_preamble(self, least: int, words: Mapping[str, str]) -> None:
         start = 0
         for index, row in enumerate(self.rows[:50]):
-            names = [vocabulary.get(column_name(cell), "") for cell in row if cell != "#" or self._separator]
+            cells = row[1:] if row[0] == "#" and self._separator is None else row
+            names = [meaning(cell, words) for cell in cells]
             if len({*names} - {""}) >= least:
-                self.header, start = names, index + 1
+                self.header, self._header_cells, start = names, cells, index + 1
                 break
             numeric = [bool(_STARTS_A_NUMBER.match(cell)) for cell in row if cell.strip()]
             wordy = not any(numeric) or (len(numeric) < least and not numeric[0] and sum(numeric) < 2)
-            if start == index and (wordy or row[0].startswith("#")):
+            if start == index and (wordy or _COMMENT.match(row[0])):
                 start += 1
             elif sum(numeric) >= least - 1 and len(numeric) >= least:
                 break
-        if self.header is None and 0 < start == len(self.rows) and not self.rows[-1][0].startswith("#"):
+        if self.header is None and 0 < start == len(self.rows) and not _COMMENT.match(self.rows[-1][0]):
             raise InputError(f"{self.path}, line {self.lines[-1]}: expected a row of {least} or more values")
         del self.rows[:start], self.lines[:start]
         if self.header is None and self.rows and not self.rows[0][0].strip():  # a table that starts in a later column
@@ -140,7 +155,10 @@ class TextTable:
         """
         for name in {*names} - {""}:
             if names.count(name) > 1:
-                raise InputError(f"{self.path}: more than one column is the {name}")
+                rivals = " and ".join(
+                    repr(cell) for cell, own in zip(self._header_cells or names, names, strict=False) if own == name
+                )
+                raise InputError(f"{self.path}: the columns {rivals} could each be the {name}: remove or rename one")
         width, found = len(names), Columns(self.path, self.lines, {})
         for index in np.flatnonzero(np.fromiter(map(len, self.rows), np.int64, len(self.rows)) != width).tolist():
             row = self.rows[index]
@@ -158,7 +176,7 @@ class TextTable:
 
 def _find_separator(lines: list[str], least: int) -> str | None:
     """The first that gives enough cells in the last rows, which are data. None stands for spaces."""
-    lines = [line for line in lines if not line.startswith("#")]
+    lines = [line for line in lines if not _COMMENT.match(line)]
     for separator in "\t;|,":
         fitting = [line for line in lines if line.count(separator) >= least - 1]
         if fitting and (2 * len(fitting) >= len(lines) or fitting[-1] is lines[-1]):

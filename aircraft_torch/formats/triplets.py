@@ -12,14 +12,14 @@ from torch import Tensor
 
 from aircraft_torch.errors import InputError
 from aircraft_torch.formats.files import PathLike, as_spreadsheet_text, write_text
-from aircraft_torch.formats.table import TextTable
+from aircraft_torch.formats.table import TextTable, vocabulary
 
 _SPELLINGS = {
-    "image": "image images imageid imagename img id file filename",
-    "label": "label labels class classname category prediction variant family manufacturer",
-    "score": "score scores confidence conf probability prob logit",
+    "image": "images imageid imagename imagepath img id file filename path",
+    "label": "labels class classname category variant family manufacturer",
+    "score": "scores confidence conf probability prob logit",
 }
-_VOCABULARY = {word: name for name, words in _SPELLINGS.items() for word in words.split()}
+_VOCABULARY = vocabulary(_SPELLINGS)
 
 
 class Triplets(NamedTuple):

@@ -58,7 +58,7 @@ def _parse(file: Path) -> ElementTree.Element:
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
     if root.tag != "annotation":
-        raise InputError(f"{file} is not a VOC annotation: its root is <{root.tag[:80]}>")
+        raise InputError(f"{file} is not a VOC annotation: its root is <{root.tag[:80]}>; export VOC or COCO")
     return root
 
 

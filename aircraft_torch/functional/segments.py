@@ -24,7 +24,7 @@ def chunk_rows(like: Tensor) -> int:
 
 
 def large_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """`torch.empty` for a buffer that may be large. NumPy asks Linux for huge pages, whose first touch is far cheaper."""
+    """`torch.empty` for a large buffer. NumPy asks Linux for huge pages, whose first touch is far cheaper."""
     size = math.prod(shape) * dtype.itemsize
     if device.type != "cpu" or size < 1 << 22:
         return torch.empty(shape, dtype=dtype, device=device)

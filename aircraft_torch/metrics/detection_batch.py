@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -57,7 +57,7 @@ class _Side:
     def __init__(self, name: str, batch: Batch, device: torch.device, box_format: str) -> None:
         self.name, self.device, self.box_format = name, device, box_format
         self.padded = not isinstance(batch, list | tuple) and isinstance(batch, Mapping)
-        self.records: Any = [batch] if self.padded else batch
+        self.records = cast("Sequence[Mapping[str, Any]]", [batch] if self.padded else batch)
         try:
             self.sizes = [record["labels"].numel() for record in self.records]
             self.keys = set().union(*self.records)

@@ -27,10 +27,12 @@ from aircraft_torch.functional.outcomes import (
 from aircraft_torch.functional.precision import class_mean
 from aircraft_torch.functional.protocol import Protocol
 from aircraft_torch.functional.scenes import Scenes, SizeSource
+from aircraft_torch.functional.segments import where_true
 from aircraft_torch.functional.uncertainty import bootstrap_interval, resampling_weights, wilson_interval
-from aircraft_torch.reports.table import Table, plain
+from aircraft_torch.reports.table import Table, plain, printable
 
 FEW_OBJECTS = 50
+RARE_CLASSES = "rare classes"
 
 _SOURCES = {SizeSource.MAP: "maps", SizeSource.MASK: "masks", SizeSource.AREA: "area", SizeSource.BOX: "boxes"}
 
@@ -93,7 +95,9 @@ class DetectionReport:
         scores = self._scores
         counts = _rates(*(table[:, 0].sum(1) for table in (scores.objects, scores.tp, scores.fp, scores.fn)))
         title = f"mAP by object size in pixels ({self.protocol.name} protocol, {self.protocol.describe_thresholds()})"
-        return self._by_level(title, {**counts, "map": class_mean(scores.ap)}, self.describe_sizes())
+        return self._by_level(
+            title, {**counts, "map": class_mean(scores.ap)}, f"{self.describe_sizes()}{self._unpaired_classes()}"
+        )
 
     def classes(self) -> Table:
         """The same for each class and level."""
@@ -125,6 +129,16 @@ class DetectionReport:
         }
         predictions = ", ".join(f"{count:,} from {way}" for way, count in ways.items() if count) or "none"
         return f"Pixel counts of objects: {objects}{absent}. Of predictions: {predictions}."
+
+    def _unpaired_classes(self) -> str:
+        """Classes that only one side has may be one class under two names."""
+        scores, names = self._scores, list(self.class_names.values())
+        true, predicted = scores.objects[0, 0] > 0, (scores.tp + scores.fp)[0, 0] > 0
+        sides = [[names[i] for i in where_true(mask).tolist()] for mask in (predicted & ~true, true & ~predicted)]
+        if not all(sides):
+            return ""
+        extra, missing = (printable(", ".join(some[:5])) + ", …" * (len(some) > 5) for some in sides)
+        return f" Classes that are only predicted: {extra}. Never predicted: {missing}."
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, with None for what is undefined."""
@@ -163,8 +177,13 @@ class DetectionReport:
         return self._resampled[resamples, seed]
 
     def _cautions(self) -> list[str]:
-        objects = self._scores.objects[:, 0].sum(1).tolist()
-        return ["no objects" if not count else "few objects" if count < FEW_OBJECTS else "" for count in objects]
+        """The harmonic mean of the classes' sizes is low if many classes are rare, and rare classes decide the bias."""
+        objects = self._scores.objects[:, 0].double()
+        typical = objects.reciprocal().masked_fill_(objects == 0, math.nan).nanmean(1).reciprocal()
+        return [
+            "no objects" if not total else RARE_CLASSES if each < 5 else "few objects" if total < FEW_OBJECTS else ""
+            for total, each in zip(objects.sum(1).tolist(), typical.tolist(), strict=True)
+        ]
 
     def intervals(self, resamples: int = 1000, confidence: float = 0.95, seed: int = 0) -> Table:
         """A bootstrap interval over images for each level's mAP."""
@@ -174,7 +193,11 @@ class DetectionReport:
         )
         columns = {"objects": self._scores.objects[:, 0].sum(1), "map": mean_ap, "low": low, "high": high}
         title = f"mAP with {confidence:.0%} intervals ({resamples:,} resamples of the images)"
-        return self._by_level(title, {**columns, "caution": self._cautions()})
+        cautions = self._cautions()
+        note = "Rare classes flatter mAP: a much larger test set may score below the interval." * (
+            RARE_CLASSES in cautions
+        )
+        return self._by_level(title, {**columns, "caution": cautions}, note)
 
     def compare(
         self, baseline: "DetectionReport", resamples: int = 1000, confidence: float = 0.95, seed: int = 0
@@ -257,7 +280,7 @@ class DetectionReport:
         return Table(f"Recall by object size {_at(score)}, with {confidence:.0%} intervals", columns, note)
 
     def smallest_size(self, recall: float = 0.5, score: float | None = None, confidence: float = 0.95) -> Table:
-        """The pixel count from which recall stays at or above a value: for all objects, then by class from the commonest.
+        """The pixel count from which recall stays at or above a value: for all objects, then by class.
 
         `pixels` goes by the measured recall, and `sure_pixels` by the lower end of its interval.
         """

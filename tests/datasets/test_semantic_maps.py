@@ -41,6 +41,8 @@ def everything(inputs):
     [
         [],
         [v2.SanitizeBoundingBoxes()],
+        [v2.ToPureTensor()],
+        [v2.SanitizeBoundingBoxes(), v2.ToPureTensor()],
         [v2.SanitizeBoundingBoxes(labels_getter=everything)],
         [v2.SanitizeBoundingBoxes(), v2.SanitizeBoundingBoxes(9)],
     ],
@@ -104,6 +106,12 @@ def test_a_label_outside_the_class_list_is_an_error(scenes):
     dataset = SemanticMapDataset(*scenes)
     with pytest.raises(InputError, match="label is 1"):
         evaluate_detector(Oracle(dataset, label=1), dataset)
+
+
+def test_good_boxes_of_the_wrong_class_bring_a_warning(scenes):
+    samples = [(image, target) for image, target in SemanticMapDataset(*scenes)]
+    with pytest.warns(UserWarning, match="pass model_classes"):
+        evaluate_detector(Oracle(samples, label=1), samples)
 
 
 def test_yolo_labels_see_a_photograph_upright(tmp_path):

@@ -119,6 +119,12 @@ def test_a_bad_row_names_its_line(row, message, place, rows, demo, tmp_path, cli
     assert message in error
 
 
+@pytest.mark.parametrize("name", ["pred", "Predicted", "predicted_label"])
+def test_a_column_of_true_labels_is_never_scored(name, rows, demo, tmp_path, cli):
+    (tmp_path / "file").write_text(f"image,label,{name},score\n{rows[0][0]},{rows[0][1]},{rows[1][1]},1")
+    assert f"'label' and '{name}'" in cli("score", tmp_path / "file", "--root", demo, fails=True)
+
+
 def test_other_mistakes(rows, demo, tmp_path, cli):
     (tmp_path / "file").write_text(joined(rows))
     assert "none of the images is in the val split" in cli(

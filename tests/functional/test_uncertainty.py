@@ -10,6 +10,14 @@ from aircraft_torch.functional.uncertainty import class_mean_interval, wilson_in
 from tests.cases import close, filled, simulated_detector
 
 
+def test_levels_of_rare_classes_carry_a_caution():
+    tables = [
+        filled(*simulated_detector(np.random.default_rng(0), 60, classes=n), levels=[64]).report().intervals(5)
+        for n in (1, 60)
+    ]
+    assert [table["caution"] for table in tables] == [["few objects", "", ""], ["rare classes"] * 3]
+
+
 def test_wilson_matches_published_values():
     low, high = wilson_interval(torch.tensor([0.0, 0.5, 1.0]), torch.tensor([10, 100, 10]), 0.95)
     assert low.tolist() == pytest.approx([0, 0.4038, 0.7225], abs=1e-4)
