@@ -24,6 +24,8 @@ def read_box_rows(source: Source, files: list[Path], side: str, known_names: Col
     `side` is "truth" or "prediction", and `known_names` are class names that may hold spaces and numbers.
     """
     path, tables = Path(source.path), [TextTable(file, 5, box_columns.VOCABULARY) for file in files]
+    if path.is_file() and not tables[0].rows and not tables[0].header:
+        raise InputError(f"{path} is empty")
     kind, columns = _layout(source, tables, side)
     box_format, sides = box_columns.box_sides(columns, side, path)
     blank = [name for table in tables for name in _take_empty_images(table, columns)]

@@ -229,6 +229,11 @@ def test_unfit_maps(options, message, maps, run):
     assert message in run(more="--maps maps", fails=True)
 
 
+def test_an_empty_table_is_not_a_detector_that_found_nothing(run):
+    Path("found.csv").write_text("")
+    assert "is empty" in run(predictions="found.csv", fails=True)
+
+
 def test_a_missing_map(maps, run):
     maps()
     Path("maps/c.png").unlink()
