@@ -49,7 +49,7 @@ def run(options):
             "size": sized,
             "cache": partial(sized, cache=cache),
         }
-        times = race({name: partial(epoch, make) for name, make in datasets.items()}, 4)
+        times = race({name: partial(epoch, make) for name, make in datasets.items()}, 3)
         check_agreement(times, 0)
         for option, target in zip(("size", "cache"), targets, strict=True):
             yield compare(

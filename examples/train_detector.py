@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import lightning
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torchvision.models.detection.anchor_utils import AnchorGenerator
@@ -95,6 +96,12 @@ def main(options: argparse.Namespace, folder: Path) -> None:
     print("Synthetic data: drawn aircraft from 4 to 200 pixels long.", report.answer(), report, sep="\n\n")
     if options.report:
         report.save_html(options.report, {"data": "synthetic scenes"})
+    if options.plot:
+        figure = Figure(figsize=(10, 3.4), layout="constrained")
+        left, right = figure.subplots(1, 2)
+        report.plot(left, resamples=1000)
+        report.plot_recall(right)
+        figure.savefig(options.plot, dpi=110)
 
 
 if __name__ == "__main__":
@@ -102,5 +109,6 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=8)
     parser.add_argument("--images", type=int, default=960, help="to train on")
     parser.add_argument("--report", metavar="FILE.html", help="also write a page")
+    parser.add_argument("--plot", metavar="FILE.png", help="also draw mAP and recall by size")
     with TemporaryDirectory() as scratch:
         main(parser.parse_args(), Path(scratch))

@@ -19,6 +19,7 @@ with needs_extra("plot"):
 
 SIZE = (5.4, 3.5)  # inches; the text is still legible on a phone
 BLUE, ORANGE, GREY, GREEN = "#2166ac", "#d6721c", "#9aa3ad", "#3a8f5c"
+_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
 _CAUSES = {"duplicate": GREEN, "wrong_class": ORANGE, "poor_box": BLUE, "background": GREY}
 _MISSES = {"missed_wrong_class": ORANGE, "missed_poor_box": BLUE, "missed_unseen": "#4d5560"}
 
@@ -71,7 +72,7 @@ def map_by_size(table: Table, ax: Any) -> tuple[Any, Any]:
             ax.plot([place, place], [row["low"], row["high"]], color="#1c2127", marker="_", linewidth=1.2)
         if len(rows) <= 12:
             text = "none" if math.isnan(row["map"]) else f"{row['map']:.2f}"
-            ax.annotate(text, (place, top), (0, 3), textcoords="offset points", ha="center", fontsize=9)
+            ax.annotate(text, (place, top), (0, 3), textcoords="offset points", ha="center", fontsize=9, bbox=_BACKING)
     if not math.isnan(overall["map"]):
         ax.axhline(
             overall["map"],
