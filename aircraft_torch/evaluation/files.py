@@ -100,7 +100,10 @@ def _detections(predicted: Predictions, truth: Truth, by_pixels: bool, masks: bo
             counts = records.count_masks(np.isnan(counts))
         if (sized := ~np.isnan(counts)).any():
             pixels = torch.from_numpy(np.where(sized, counts, boxes.area.numpy()))
-            detections = detections._replace(pixels=pixels, sized=torch.from_numpy(sized))
+            source = torch.from_numpy(sized).byte() * int(
+                SizeSource.AREA if records.kind == "text" else SizeSource.MASK
+            )
+            detections = detections._replace(pixels=pixels, source=source)
     return _in_image_order(detections)
 
 

@@ -15,7 +15,7 @@ from aircraft_torch.functional.precision import Curves, Scores, class_mean
 from aircraft_torch.functional.protocol import Protocol
 from aircraft_torch.functional.ranking import Ranking, number_classes, rank_detections
 from aircraft_torch.functional.scenes import Detections, Objects, Rows, Scenes
-from aircraft_torch.functional.segments import chunk_rows, compact, invert, send, take
+from aircraft_torch.functional.segments import chunk_rows, compact, invert, send, take, where_true
 
 
 class Part(NamedTuple):
@@ -57,9 +57,10 @@ def _narrowed(scores: Tensor) -> Tensor:
 
 
 def _class_ranges(load: Tensor, budget: int) -> list[int]:
-    """Cut classes into ranges with at most `budget` detections, but for a single class that has more."""
-    cuts, held = [0], 0
-    if int(load.sum()) > budget:
+    """Cut classes into ranges with about `budget` detections, or one class that has more."""
+    cuts, held, total = [0], 0, int(load.sum())
+    if total > budget:
+        budget = max(budget, total // 16)  # each part costs a pass over all rows
         for number, count in enumerate(load.tolist()):
             if held and held + count > budget:
                 cuts.append(number)
@@ -74,10 +75,8 @@ def _split(rows: Rows, cuts: list[int]) -> Iterator[Rows]:
         yield rows
         return
     part = take(compact(torch.repeat_interleave(send(np.diff(cuts), rows.label.device)), parts), rows.label)
-    for first, some in zip(
-        cuts, part.argsort(stable=True).split(part.bincount(minlength=parts).tolist()), strict=False
-    ):
-        chosen = rows.select(some)
+    for number, first in enumerate(cuts[:-1]):
+        chosen = rows.select(where_true(part == number))
         chosen.label.sub_(first)
         yield chosen
 

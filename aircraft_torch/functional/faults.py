@@ -27,16 +27,15 @@ def check_scenes(scenes: Scenes, *, by_pixels: bool, labels: Collection[int] | N
             _check_rows(rows, side, names, labels)
     if by_pixels:
         _check_counts(objects, _too_large(objects.pixels, objects.boxes), "an object", names)
-    if not whole:
-        return
-    _check_units(objects, names)
-    if by_pixels:
-        _check_presence(objects, names)
-    if by_pixels and detections.pixels is not None and detections.sized is not None:
+    if by_pixels and detections.pixels is not None and detections.source is not None:
+        spills, drawn = _too_large(detections.pixels, detections.boxes), detections.source == int(SizeSource.MASK)
         # Some models draw a mask that spills far out of its box. Only when most do is the scale wrong.
-        spills = _too_large(detections.pixels, detections.boxes) & detections.sized
-        if 2 * spills.sum() > detections.sized.sum():
-            _check_counts(detections, spills, "a prediction", names)
+        excused = not whole or 2 * (spills & drawn).sum() <= drawn.sum()
+        _check_counts(detections, spills & ~drawn if excused else spills, "a prediction", names)
+    if whole:
+        _check_units(objects, names)
+    if whole and by_pixels:
+        _check_presence(objects, names)
 
 
 def _first(rows: Detections | Objects, faulty: Tensor, names: Sequence[str]) -> tuple[int, str]:

@@ -1,12 +1,12 @@
 """The settings of a detection evaluation, and the three protocols' defaults."""
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from aircraft_torch.errors import InputError, LimitError
 from aircraft_torch.functional.levels import Level, LevelsArgument, parse_levels
@@ -94,8 +94,11 @@ class Protocol:
 
 
 def _listed(values: Any) -> list[Any]:
-    values = values.tolist() if hasattr(values, "tolist") else values
-    return list(values) if isinstance(values, Sequence) and not isinstance(values, str) else [values]
+    """Plain numbers. A float32 becomes the decimal that it was written as: its 0.6 is a little more than 0.6."""
+    values = values.cpu().numpy() if isinstance(values, Tensor) else values
+    many = isinstance(values, Sequence) and not isinstance(values, str)
+    items = list(values) if many else list(values.flat) if isinstance(values, np.ndarray) else [values]
+    return [float(str(v)) if isinstance(v, np.floating) else int(v) if isinstance(v, np.integer) else v for v in items]
 
 
 def _parse_thresholds(values: float | Sequence[float], protocol: str) -> tuple[float, ...]:
@@ -112,6 +115,6 @@ def _parse_thresholds(values: float | Sequence[float], protocol: str) -> tuple[f
 
 def _parse_caps(values: int | Sequence[int]) -> tuple[int, ...]:
     caps = _listed(values)
-    if not caps or not all(isinstance(cap, int | np.integer) and cap > 0 for cap in caps):
+    if not caps or not all(isinstance(cap, int) and cap > 0 for cap in caps):
         raise InputError(f"max_detections must be a positive integer or a list of them, not {values!r}")
-    return tuple(sorted(set(map(operator.index, caps))))
+    return tuple(sorted(set(caps)))

@@ -27,13 +27,18 @@ class Detections(NamedTuple):
     label: Tensor  # int64
     score: Tensor  # float32 or float64
     pixels: Tensor | None = None  # float64; None if every detection is a bare box
-    sized: Tensor | None = None  # bool, the rows where `pixels` holds; None along with it
+    source: Tensor | None = None  # uint8, a SizeSource; None along with `pixels`
+
+    @property
+    def sized(self) -> Tensor | None:
+        """The rows that have a pixel count of their own."""
+        return None if self.source is None else self.source != int(SizeSource.BOX)
 
     def select(self, rows: Tensor) -> "Detections":
         """The detections at some rows."""
-        pixels, sized = (None if column is None else take(column, rows) for column in (self.pixels, self.sized))
+        pixels, source = (None if column is None else take(column, rows) for column in (self.pixels, self.source))
         image, label, score = (take(column, rows) for column in (self.image, self.label, self.score))
-        return Detections(image, self.boxes.select(rows), label, score, pixels, sized)
+        return Detections(image, self.boxes.select(rows), label, score, pixels, source)
 
 
 class Objects(NamedTuple):

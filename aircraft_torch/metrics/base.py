@@ -59,6 +59,8 @@ class RecordingMetric(Metric):
         parts, (dtype, row) = self.__dict__[name], self._columns[name]
         if not parts:
             return torch.empty((0, *row), dtype=dtype, device=device)
+        if self.compute_on_cpu:  # a move or a merge may have left some parts on the device
+            parts[:] = [part.cpu() for part in parts]
         if len(parts) > 1:
             dtype = functools.reduce(torch.promote_types, {part.dtype for part in parts})
             joined = large_empty([sum(map(Tensor.numel, parts))], dtype, parts[0].device).view(-1, *row)
@@ -163,7 +165,8 @@ class RecordingMetric(Metric):
     def _apply(self: Self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Self:
         # Follow the device and ignore the type: in bfloat16, a coordinate of 1023 would become 1024.
         device = fn(torch.zeros(1, device=self.device)).device
-        super()._apply(lambda tensor: tensor.to(device))
+        if device != self.device:  # Lightning's log() asks at every step, and a move walks the whole state
+            super()._apply(lambda tensor: tensor.to(device))
         return self
 
     def __hash__(self) -> int:

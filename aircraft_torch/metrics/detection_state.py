@@ -117,7 +117,11 @@ class _Side:
 
 def _detections(side: _Side) -> Detections:
     detections, (pixels, source) = Detections(side.image, side.boxes, side.label, side.read("scores")), side.sizes()
-    return detections._replace(pixels=pixels, sized=side.for_rows(source > 0)) if source.any() else detections
+    return (
+        detections._replace(pixels=pixels, source=side.for_rows(source.astype(np.uint8)))
+        if source.any()
+        else detections
+    )
 
 
 def _objects(side: _Side) -> Objects:

@@ -1,8 +1,9 @@
 """A variant classifier as a Lightning module."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning import LightningModule
@@ -48,11 +49,14 @@ class AircraftClassifier(LightningModule):
         warmup: float = 0.15,
         label_smoothing: float = 0.1,
         compile: bool = False,
-        compile_mode: str = "default",
+        compile_mode: Literal["default", "reduce-overhead", "max-autotune"] = "default",
     ) -> None:
         super().__init__()
+        if min(lr, momentum, weight_decay) < 0 or not (0 <= warmup <= 1 and 0 <= label_smoothing <= 1):
+            raise InputError("lr, momentum and weight_decay cannot be negative; warmup and label_smoothing lie in 0…1")
         self.save_hyperparameters(logger=False)
         self.hierarchy: Hierarchy | None = None
+        self._train_loss: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None = None
         self._tested: list[tuple[Tensor, Tensor]] = []
         self.test_scores = self.test_indices = torch.empty(0)
 
@@ -64,10 +68,6 @@ class AircraftClassifier(LightningModule):
         )
         self.train_accuracy = MeanClassAccuracy(classes)
         self.val_accuracy, self.test_accuracy = HierarchyAccuracy(hierarchy), HierarchyAccuracy(hierarchy)
-        # A compiled bound method is no submodule, so checkpoints keep their plain keys.
-        self._train_loss = (
-            torch.compile(self._loss, mode=options["compile_mode"], dynamic=False) if options["compile"] else self._loss
-        )
 
     def setup(self, stage: str) -> None:
         """Make the network, and have the data normalised as its weights expect."""
@@ -75,6 +75,11 @@ class AircraftClassifier(LightningModule):
         annotations = data.annotations()
         if self.hierarchy is None:
             self._build(annotations.hierarchy, pretrained=True)
+        if stage == "fit" and self.hparams["compile"]:
+            # A compiled bound method is no submodule, so checkpoints keep their plain keys. CUDA graphs
+            # reuse their memory at every step, which gradients that accumulate cannot allow.
+            mode = self.hparams["compile_mode"] if self.trainer.accumulate_grad_batches == 1 else "default"
+            self._train_loss = torch.compile(self._loss, mode=mode, dynamic=False)
         expected: Any = self.network.pretrained_cfg
         data.preprocessing = replace(data.preprocessing, mean=tuple(expected["mean"]), std=tuple(expected["std"]))
         self.preprocessing: Preprocessing = data.preprocessing
@@ -91,7 +96,7 @@ class AircraftClassifier(LightningModule):
 
     def training_step(self, batch: Batch) -> Tensor:
         """One step, with no host sync."""
-        loss, logits = self._train_loss(batch.images, batch.labels)
+        loss, logits = (self._train_loss or self._loss)(batch.images, batch.labels)
         self.train_accuracy.update(logits, batch.labels)
         self.log(
             "train_loss",
@@ -154,10 +159,14 @@ class AircraftClassifier(LightningModule):
 
     def configure_optimizers(self) -> Any:
         """Fused SGD, with a linear warm-up and then cosine decay to 0, step by step."""
-        options, steps = self.hparams, max(int(self.trainer.estimated_stepping_batches), 1)
-        optimizer = torch.optim.SGD(
-            self.parameters(), options["lr"], options["momentum"], weight_decay=options["weight_decay"], fused=True
-        )
+        options, steps = self.hparams, self.trainer.estimated_stepping_batches
+        if not 0 < steps < math.inf:
+            raise InputError("the cosine schedule needs a length: set a positive max_epochs or max_steps")
+        settings = {key: options[key] for key in ("lr", "momentum", "weight_decay")}
+        # Lightning cannot clip the gradients of a fused optimiser.
+        optimizer = torch.optim.SGD(self.parameters(), **settings, fused=not self.trainer.gradient_clip_val)
+        for parameter in self.parameters():  # fused SGD leaves these unset if float16 overflows in the first step
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         rising = int(options["warmup"] * steps)
 
         def factor(step: int) -> float:

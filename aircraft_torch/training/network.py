@@ -1,6 +1,7 @@
 """timm networks with a head for our classes."""
 
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from aircraft_torch.errors import InputError, needs_extra
 
 with needs_extra("train"):
     import timm
+    from safetensors import SafetensorError
 
 
 def create_network(arch: str, classes: int, pretrained: bool = False, weights: str | None = None) -> nn.Module:
@@ -21,8 +23,8 @@ def create_network(arch: str, classes: int, pretrained: bool = False, weights: s
         network: Any = timm.create_model(
             arch, pretrained or weights is not None, pretrained_cfg_overlay=source, num_classes=classes
         )
-    except (RuntimeError, OSError) as error:
+    except (RuntimeError, OSError, UnpicklingError, EOFError, SafetensorError) as error:
         raise InputError(
-            f"timm could not make {arch!r} (offline, give its weights as a file): {str(error).splitlines()[0]}"
+            f"timm could not make {arch!r} (offline, give its weights as a file): {str(error).partition(chr(10))[0]}"
         ) from error
     return network.to(memory_format=torch.channels_last)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+import yaml
 from lightning import Trainer
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint, ProgressBar, TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -35,6 +36,7 @@ _TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
     "use_distributed_sampler": False,
 }
+_MAY_CHANGE = {"root", "cache", "download", "weights", "compile", "compile_mode"}
 _NOISE = (
     ".*does not have many workers",
     "Total length of `list` across ranks is zero",
@@ -66,10 +68,11 @@ def train(args: Sequence[str] = ()) -> ClassificationReport | None:
 
 
 @contextmanager
-def _settings_faults() -> Iterator[None]:
+def _settings_faults(*kinds: type[Exception]) -> Iterator[None]:
+    faults: tuple[type[Exception], ...] = (ArgumentError, MisconfigurationException, *kinds)
     try:
         yield
-    except (ArgumentError, MisconfigurationException) as error:
+    except faults as error:
         raise InputError(" ".join(str(error).split())) from error
 
 
@@ -95,6 +98,8 @@ class _Baseline(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         config = self.config
+        if 0 in (config.trainer.max_epochs, config.trainer.max_steps, config.trainer.limit_train_batches):
+            raise InputError("a run needs at least one training step")
         if config.trainer.precision is None:
             config.trainer.precision = mixed_precision(config.trainer.accelerator)
         if config.trainer.devices == 1 and "LOCAL_WORLD_SIZE" in os.environ:  # torchrun has started the processes
@@ -103,8 +108,28 @@ class _Baseline(LightningCLI):
         self.out = Path(config.out or "runs")
         if _is_first_process():
             resumable = config.resume and (self.out / run_folder.CONFIG).is_file()
+            if resumable:
+                self._check_same_run()
             self.out = run_folder.claim_folder(config.out and Path(config.out), config.overwrite or resumable)
 
+    def _check_same_run(self) -> None:
+        """The checkpoint decides the optimiser and has seen the data, so other settings would be misreported."""
+        saved, now = (
+            yaml.safe_load(text) for text in ((self.out / run_folder.CONFIG).read_text("utf-8"), self._dump())
+        )
+        changed = ["seed_everything"] * (saved["seed_everything"] != now["seed_everything"])
+        for group in ("model", "data"):
+            changed += [
+                f"{group}.{key}" for key in now[group].keys() - _MAY_CHANGE if saved[group].get(key) != now[group][key]
+            ]
+        if changed:
+            raise InputError(f"a resumed run cannot change {', '.join(sorted(changed))}: start a new run for that")
+
+    @_settings_faults(ValueError)
+    def _set_seed(self) -> None:
+        super()._set_seed()
+
+    @_settings_faults(ValueError)
     def instantiate_classes(self) -> None:
         # The inherited method calls the parser by a name that jsonargparse 5 no longer has.
         self.config_init = self.parser.instantiate(self.config)
@@ -142,55 +167,43 @@ class _Baseline(LightningCLI):
         """An earlier run is given up only now, when the model and the data have loaded."""
         if self.trainer.is_global_zero:
             run_folder.clear_run(self.out, keep_progress=self.config.resume)
-            write_text(self.out / run_folder.CONFIG, self._settings_yaml())
+            note = f"# {SYNTHETIC_NOTE}\n" if self.datamodule.annotations().synthetic else ""
+            write_text(self.out / run_folder.CONFIG, note + self._dump())
 
-    def _settings(self) -> Any:
-        """Without what belongs to one invocation, so that the saved file can start another run."""
+    def _dump(self) -> str:
+        """The settings as YAML, without what belongs to one invocation, so that they can start another run."""
         settings = self.config.clone()
         settings.update(False, "resume").update(False, "overwrite").update(None, "out")
-        return settings
-
-    def _settings_yaml(self) -> str:
-        note = f"# {SYNTHETIC_NOTE}\n" if self.datamodule.annotations().synthetic else ""
-        return note + str(self.parser.dump(self._settings(), skip_unset=False))
+        return str(self.parser.dump(settings, skip_unset=False))
 
     def _write_results(self) -> ClassificationReport:
         """The score is read back from the file, so the two cannot disagree. `metrics.json` comes last."""
-        out, annotations, scores = self.out, self.datamodule.annotations(), self.model.test_scores
-        if not scores.isfinite().all():
+        out, config, model, annotations = self.out, self.config, self.model, self.datamodule.annotations()
+        if not model.test_scores.isfinite().all():
             raise InputError("the trained network gives scores that are not finite: lower the learning rate")
         split = list(annotations.labels("variant", "test"))
-        names = [split[index] for index in self.model.test_indices.tolist()]
-        write_triplets(
-            out / run_folder.PREDICTIONS,
-            names,
-            annotations.classes("variant"),
-            scores,
+        names = [split[index] for index in model.test_indices.tolist()]
+        write_triplets(out / run_folder.PREDICTIONS, names, annotations.classes("variant"), model.test_scores)
+        report, used = (
+            evaluate_triplet_file(out / run_folder.PREDICTIONS, annotations.folder),
+            versions("lightning", "timm"),
         )
-        report = evaluate_triplet_file(out / run_folder.PREDICTIONS, annotations.folder)
-        config, used = self.config, versions("lightning", "timm")
-        settings = {
-            f"{group}.{key}": value for group in ("model", "data") for key, value in vars(config[group]).items()
-        }
+
+        settings = {f"{group}.{key}": v for group in ("model", "data") for key, v in vars(config[group]).items()}
         settings |= {
             "epochs": len(self.log.rows),
             "precision": config.trainer.precision,
             "devices": self.trainer.world_size,
         }
-        report.save_html(
-            out / run_folder.REPORT,
-            {**settings, "lightning": used["lightning"], "timm": used["timm"]},
-            self.log.table(),
-        )
+        settings |= {name: used[name] for name in ("lightning", "timm")}
+        report.save_html(out / run_folder.REPORT, settings, self.log.table())
+
+        if len(names) < len(split):
+            print(f"Only {len(names):,} of {len(split):,} test images were run, so there is no {run_folder.METRICS}.")
+            return report
         accuracy = {row["level"]: row["accuracy"] for row in report.levels()}
-        about = {
-            "split": "test",
-            "unclassified": report.unclassified,
-            "seed": config.seed_everything,
-            "synthetic": annotations.synthetic,
-            "versions": used,
-        }
-        run_folder.write_json(out / run_folder.METRICS, {**accuracy, **about})
+        about = {"split": "test", "seed": config.seed_everything, "synthetic": annotations.synthetic, "versions": used}
+        run_folder.write_json(out / run_folder.METRICS, accuracy | about)
         return report
 
 

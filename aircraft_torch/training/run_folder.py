@@ -60,7 +60,7 @@ class EpochLog(Callback):
     """Keeps one row for each epoch, in a CSV file and in the checkpoint, so that a resumed run's log has no gap."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._validated = path, -1
         self.rows: list[dict[str, float]] = []
 
     def table(self) -> Table:
@@ -68,14 +68,17 @@ class EpochLog(Callback):
         columns = dict.fromkeys(["epoch", *(name for row in self.rows for name in row)])
         return Table("Training", {name: [row.get(name) for row in self.rows] for name in columns})
 
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Note the epoch."""
+        self._validated = trainer.current_epoch
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Add the epoch's row."""
-        self.rows.append(
-            {
-                "epoch": trainer.current_epoch + 1,
-                **{name: value.item() for name, value in trainer.callback_metrics.items()},
-            }
-        )
+        """Add the epoch's row. Lightning keeps an earlier validation's figures, which are not this epoch's."""
+        fresh = self._validated == trainer.current_epoch
+        logged = {
+            name: v.item() for name, v in trainer.callback_metrics.items() if fresh or not name.startswith("val_")
+        }
+        self.rows.append({"epoch": trainer.current_epoch + 1, **logged})
         if trainer.is_global_zero:
             self.table().to_csv(self.path)
 

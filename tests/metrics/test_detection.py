@@ -255,6 +255,22 @@ def test_faults_of_form_raise_in_update_and_change_nothing(change, message):
     assert numbers(metric)["map"] == 1
 
 
+def test_a_few_predicted_masks_may_spill_but_no_area_may():
+    preds, targets = tensors([HIT] * 3), tensors([TRUTH] * 3)
+    masks = [pred | {"masks": torch.ones(1, side, side)} for pred, side in zip(preds, (20, 20, 99), strict=True)]
+    assert PixelLevelMAP()(masks, targets)["map"] == 1
+    for wrong in ([pred | {"area": pred["masks"].sum((1, 2)), "masks": None} for pred in masks], masks[2:] * 3):
+        metric = PixelLevelMAP()
+        metric.update(wrong, targets)
+        with pytest.raises(InputError, match="a prediction counts 9,801"):
+            metric.compute()
+
+
+def test_float32_thresholds_mean_their_decimals():
+    found, truth = one_image([[0.0, 0, 6, 10]], [1.0]), one_image([[0.0, 0, 10, 10]])
+    assert numbers(filled([found], [truth], protocol="coco", iou_thresholds=torch.tensor([0.6])))["map"] == 1
+
+
 def test_lengths_that_only_add_up_are_refused():
     preds = tensors([HIT | {"scores": [0.5, 0.5]}, HIT | {"scores": []}])
     with pytest.raises(InputError, match=r"preds\[0\]\['scores'\]"):

@@ -123,11 +123,11 @@ class Operations(TorchDispatchMode):
 def test_forward_does_no_more_work_late_in_an_epoch(name):
     metric, batch = METRICS[name](), samples(name, range(4))
     with Operations() as early:
-        metric(*batch)
+        metric.to("cpu")(*batch)  # Lightning's log() moves the metric at every step
     for _ in range(50):
         metric.update(*batch)
     with Operations() as late:
-        metric(*batch)
+        metric.to("cpu")(*batch)
     assert late.names == early.names
 
 

@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import shutil
@@ -5,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import lightning
 import pytest
@@ -132,6 +134,13 @@ def test_a_killed_run_resumes_to_the_same_result(run, demo, tmp_path, cli):
         ("--model.weights=nowhere.pt", "does not exist"),
         ("--trainer.devices=0", "devices"),
         ("--model.colour=red", "colour"),
+        ("--model.lr=-1", "negative"),
+        ("--model.compile_mode=fast", "compile_mode"),
+        ("--trainer.accelerator=gpuu", "accelerator"),
+        ("--trainer.max_epochs=0", "at least one"),
+        ("--trainer.max_epochs=-1", "needs a length"),
+        ("--seed_everything=-1", "bounds"),
+        (f"--model.weights={__file__}", "timm could not"),
     ],
 )
 def test_refusals(more, message, demo, tmp_path, cli):
@@ -142,7 +151,35 @@ def test_refusals(more, message, demo, tmp_path, cli):
 @pytest.mark.parametrize("option", ["--trainer.limit_test_batches=0.2", "--trainer.fast_dev_run=true"])
 def test_images_that_a_trial_run_skips_are_unclassified(option, demo, tmp_path, cli):
     assert "24 images, 19 unclassified" in cli(*tiny(demo, "--out", tmp_path, option))
-    assert json.loads((tmp_path / "metrics.json").read_text())["unclassified"] == 19
+    assert not (tmp_path / "metrics.json").exists()
+
+
+@pytest.mark.parametrize("change", ["--model.lr=0.001", "--data.train_split=train", "--seed_everything=7"])
+def test_a_resumed_run_cannot_change_what_it_is(change, run, tmp_path, cli):
+    out = shutil.copytree(run, tmp_path / "out")
+    assert f"cannot change {change[2:].partition('=')[0]}" in cli("train", "--out", out, "--resume", change, fails=True)
+    cli("train", "--out", out, "--resume", "--trainer.max_epochs=4")
+    assert len((out / "log.csv").read_text().splitlines()) == 1 + 4
+
+
+def test_clipping_and_occasional_validation(demo, tmp_path, cli):
+    more = "--trainer.precision=bf16-mixed --trainer.gradient_clip_val=1 --trainer.check_val_every_n_epoch=2"
+    cli(*tiny(demo, "--out", tmp_path, "--data.train_split=train", "--data.val_split=val", *more.split()))
+    rows = csv.DictReader((tmp_path / "log.csv").read_text().splitlines())
+    assert [bool(row["val_variant"]) for row in rows] == [False, True, False]
+
+
+def test_an_overflow_in_the_first_float16_step_leaves_the_momentum_sound():
+    model, scaler = AircraftClassifier(lr=0.1, weight_decay=0, warmup=0), torch.amp.GradScaler("cpu")
+    model.weight = torch.nn.Parameter(torch.ones(1000))
+    model.trainer = SimpleNamespace(estimated_stepping_batches=10, gradient_clip_val=None)
+    (optimizer,), _ = model.configure_optimizers()
+    for slope in (torch.inf, 0.25):
+        optimizer.zero_grad()
+        scaler.scale((model.weight * slope).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert model.weight.tolist() == pytest.approx([0.975] * 1000)
 
 
 def test_lists_that_overlap_are_refused(own_demo, tmp_path, cli):
