@@ -36,5 +36,5 @@ env/bin/pip install --quiet "$wheel[train]"
 train_and_score wheel
 
 "${PYTHON:-python3}" -m venv env
-env/bin/pip install --quiet "aircraft_torch[train] @ git+file://$repository"
+env/bin/pip install --quiet "aircraft_torch[train] @ git+file://localhost$repository"
 train_and_score git
