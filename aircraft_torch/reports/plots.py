@@ -15,7 +15,7 @@ from aircraft_torch.reports.table import Table, printable
 with needs_extra("plot"):
     from matplotlib.figure import Figure
     from matplotlib.patches import Rectangle
-    from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
+    from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 SIZE = (5.4, 3.5)  # inches; the text is still legible on a phone
 BLUE, ORANGE, GREY, GREEN = "#2166ac", "#d6721c", "#9aa3ad", "#3a8f5c"
@@ -111,7 +111,8 @@ def recall_by_size(table: Table, target: float, smallest: int | None, ax: Any) -
             ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, borderaxespad=0)
         ax.set_xscale("log")
         whole = FuncFormatter(lambda value, _: f"{value:,.0f}" if value % 1 == 0 else "")
-        ax.xaxis.set(major_formatter=whole, minor_formatter=whole if sizes[-1] < 8 * sizes[0] else NullFormatter())
+        steps = range(1, 10) if sizes[-1] < 4 * sizes[0] else (1, 2, 5) if sizes[-1] < 100 * sizes[0] else (1,)
+        ax.xaxis.set(major_locator=LogLocator(subs=steps), major_formatter=whole, minor_formatter=NullFormatter())
     ax.set_ylim(0, 1.03)
     return _finish(ax, "Object size in pixels", "Recall")
 
