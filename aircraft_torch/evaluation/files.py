@@ -22,7 +22,7 @@ from aircraft_torch.functional.faults import check_scenes
 from aircraft_torch.functional.levels import LevelsArgument
 from aircraft_torch.functional.pixels import count_pixels
 from aircraft_torch.functional.protocol import Protocol
-from aircraft_torch.functional.scenes import Detections, Objects, Rows, Scenes, SizeSource
+from aircraft_torch.functional.scenes import Detections, Objects, Rows, Scenes, SizeSource, size_sources
 from aircraft_torch.reports.detection import DetectionReport
 
 SIZE_BY = ("auto", "area", "box")
@@ -109,7 +109,7 @@ def _detections(predicted: Predictions, truth: Truth, by_pixels: bool, masks: bo
 
 def _objects(truth: Truth, rules: Protocol, size_by: str, trust: bool) -> Objects:
     records, by_map, mask, area = truth.records, SizeSource.MAP, SizeSource.MASK, SizeSource.AREA
-    preferred = {"auto": [by_map, mask, area] if rules.by_pixels else [area, by_map, mask], "area": [area], "box": []}
+    preferred = {"auto": size_sources(rules.by_pixels), "area": (area,), "box": ()}
     pixels, source = truth.boxes.area.numpy().copy(), np.full(len(truth.classes.label), int(SizeSource.BOX))
     for option in preferred[size_by]:
         open_rows = source == SizeSource.BOX

@@ -86,7 +86,7 @@ def _check_units(objects: Objects, names: Sequence[str]) -> None:
 
 def _check_presence(objects: Objects, names: Sequence[str]) -> None:
     mapped = objects.source == int(SizeSource.MAP)
-    absent = mapped & (objects.pixels == 0)
+    absent = objects.absent
     if 2 * int(absent.sum()) > int(mapped.sum()):
         raise InputError(
             f"{_first(objects, absent, names)[1]}: an object is absent from its map, as "

@@ -48,6 +48,11 @@ class Counts(NamedTuple):
     fp: Tensor
     fn: Tensor
 
+    @property
+    def f1(self) -> Tensor:
+        """NaN where all three are 0."""
+        return 2 * self.tp.double() / (2 * self.tp + self.fp + self.fn)
+
 
 def gather_outcomes(parts: Sequence[Part]) -> Outcomes:
     """The outcomes of all classes."""
@@ -99,8 +104,7 @@ def best_f1_score(outcomes: Outcomes, level: int) -> float:
     if not hits.shape[0]:
         return torch.nan
     scores = torch.cat([hits, found_at[~found_at.isnan()]]).unique().flip(0)
-    tp, fp, fn = counts_above(outcomes, level, scores)
-    return scores[(2 * tp.double() / (2 * tp + fp + fn).clamp_(min=1)).argmax()].item()
+    return scores[counts_above(outcomes, level, scores).f1.nan_to_num().argmax()].item()
 
 
 def find_causes(outcomes: Outcomes, images: int, floor: float) -> tuple[Tensor, Tensor]:

@@ -19,6 +19,13 @@ class SizeSource(IntEnum):
     MAP = 3
 
 
+def size_sources(by_pixels: bool) -> tuple[SizeSource, ...]:
+    """Where to look for an object's pixel count, best first, before settling for its box."""
+    if by_pixels:
+        return SizeSource.MAP, SizeSource.MASK, SizeSource.AREA
+    return SizeSource.AREA, SizeSource.MAP, SizeSource.MASK
+
+
 class Detections(NamedTuple):
     """One row a detection, in image order."""
 
@@ -56,6 +63,11 @@ class Objects(NamedTuple):
     def counted(self) -> Tensor:
         """The objects that a detector has to find."""
         return ~(self.crowd | self.difficult)
+
+    @property
+    def absent(self) -> Tensor:
+        """The objects whose map does not hold their value."""
+        return (self.source == int(SizeSource.MAP)) & (self.pixels == 0)
 
     def select(self, rows: Tensor) -> "Objects":
         """The objects at some rows."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from aircraft_torch.errors import InputError
 from aircraft_torch.functional.boxes import to_corners
 from aircraft_torch.functional.pixels import as_stack, count_in_stacks, count_masks
+from aircraft_torch.functional.scenes import SizeSource, size_sources
 from aircraft_torch.functional.segments import expand_ranges, send
 
 Batch = Sequence[Mapping[str, Any]] | Mapping[str, Any]
@@ -20,8 +21,10 @@ PADDING = -1
 # What an image gave, as bits. An optional column holds rows only for the images that gave it.
 GAVE = {"padding": 1, "area": 2, "masks": 4, "semantic_map": 8, "iscrowd": 16, "difficult": 32, "image_id": 64}
 
+SIZE_KEYS = {SizeSource.AREA: "area", SizeSource.MASK: "masks", SizeSource.MAP: "semantic_map"}
+
 _PREDICTED_SIZES = ("masks", "area")  # the first that an image has is used
-_TRUE_SIZES = {True: ("semantic_map", "masks", "area"), False: ("area", "semantic_map", "masks")}
+_TRUE_SIZES = {by_pixels: [SIZE_KEYS[source] for source in size_sources(by_pixels)] for by_pixels in (True, False)}
 _WHOLE_NUMBERS = ("labels", "object_ids")
 _FLAGS = ("iscrowd", "difficult")
 _FLAGS_AND_ID = (*_FLAGS, "image_id")

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from aircraft_torch.errors import InputError
 from aircraft_torch.functional.boxes import Boxes
-from aircraft_torch.functional.scenes import Detections, Objects, Rows, Scenes, SizeSource
+from aircraft_torch.functional.scenes import Detections, Objects, Rows, Scenes
 from aircraft_torch.functional.segments import expand_ranges, send, take, where_true
 from aircraft_torch.metrics.base import Column
-from aircraft_torch.metrics.detection_batch import GAVE, PADDING
+from aircraft_torch.metrics.detection_batch import GAVE, PADDING, SIZE_KEYS
 
 # The columns of masks and maps hold pixel counts.
 COLUMNS: dict[str, Column] = {
@@ -32,7 +32,6 @@ COLUMNS: dict[str, Column] = {
     "object_difficult": (torch.float64, ()),
     "object_image_id": (torch.int64, ()),
 }
-_SOURCES = {"area": SizeSource.AREA, "masks": SizeSource.MASK, "semantic_map": SizeSource.MAP}
 
 Read = Callable[[str], Tensor]
 Host = NDArray[Any]  # one value an image; bookkeeping on so few is cheaper in NumPy than on any device
@@ -103,7 +102,7 @@ class _Side:
     def sizes(self) -> tuple[Tensor, Host]:
         """Each row's pixel count, and each image's `SizeSource`."""
         pixels, source = self.boxes.area, np.zeros_like(self._flags)
-        for key, kind in _SOURCES.items():
+        for kind, key in SIZE_KEYS.items():
             if self._any & GAVE[key]:
                 pixels, source[self.gave(key)] = self.optional(key, pixels), kind
         return pixels, source

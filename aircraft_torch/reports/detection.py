@@ -18,6 +18,7 @@ from aircraft_torch.functional.levels import LevelsArgument, parse_levels
 from aircraft_torch.functional.outcomes import (
     POOR_BOX_IOU,
     Cause,
+    Counts,
     Outcomes,
     best_f1_score,
     counts_above,
@@ -114,7 +115,7 @@ class DetectionReport:
         """How many objects were sized from each source or are absent from their map, and predictions have a size."""
         objects, sized = self._scenes.objects, self._scenes.detections.sized
         counts = {name: int((objects.source == int(source)).sum()) for source, name in _SOURCES.items()}
-        absent = int(((objects.source == int(SizeSource.MAP)) & (objects.pixels == 0)).sum())
+        absent = int(objects.absent.sum())
         return {**counts, "absent_from_map": absent, "sized_predictions": 0 if sized is None else int(sized.sum())}
 
     def describe_sizes(self) -> str:
@@ -227,10 +228,10 @@ class DetectionReport:
         thresholds = torch.tensor(scores, dtype=torch.float64, device=outcomes.tp.device)
         # A float32 score of 0.7 is a little under 0.7, and whoever asks for 0.7 means it to count.
         cuts = thresholds.nan_to_num(-math.inf, math.inf, -math.inf).to(outcomes.detections.score.dtype).double()
-        counts = [counts_above(outcomes, level, cut) for level, cut in enumerate(cuts.split(1))]
-        tp, fp, fn = map(torch.cat, zip(*counts, strict=True))
-        rates = _rates(outcomes.holds.sum(1), tp, fp, fn)
-        return self._by_level(title, {"score": thresholds, **rates, "f1": 2 * tp.double() / (2 * tp + fp + fn)})
+        by_level = [counts_above(outcomes, level, cut) for level, cut in enumerate(cuts.split(1))]
+        counts = Counts(*map(torch.cat, zip(*by_level, strict=True)))
+        rates = _rates(outcomes.holds.sum(1), *counts)
+        return self._by_level(title, {"score": thresholds, **rates, "f1": counts.f1})
 
     def at_score(self, score: float) -> Table:
         """Precision, recall and F1 of the detections with at least some score."""

@@ -131,7 +131,7 @@ class _Baseline(LightningCLI):
 
     @_settings_faults(ValueError)
     def instantiate_classes(self) -> None:
-        # The inherited method calls the parser by a name that jsonargparse 5 no longer has.
+        # The inherited method calls the parser by a name that jsonargparse 5 lacks.
         self.config_init = self.parser.instantiate(self.config)
         self.model, self.datamodule = self.config_init.model, self.config_init.data
         self.trainer = self.instantiate_trainer()

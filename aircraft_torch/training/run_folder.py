@@ -1,7 +1,6 @@
 """The folder that a training run writes, and the Lightning parts that write it."""
 
 import json
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,19 +19,25 @@ PREDICTIONS, METRICS, REPORT = "predictions.csv", "metrics.json", "report.html"
 def claim_folder(out: Path | None, overwrite: bool) -> Path:
     """A folder for a new run: `out` if it is new or empty, or the next free one under `runs`."""
     if out is None:
-        for number in count(1):
-            try:
-                Path(f"runs/{number}").mkdir(parents=True)
-            except FileExistsError:
-                continue
-            return Path(f"runs/{number}")
-    assert out is not None
+        return _new_numbered_folder()
     if out.exists() and any(out.iterdir()) and not overwrite:
         raise InputError(
             f"{out} is not empty: pass --resume to continue its run, --overwrite to replace it, or another --out"
         )
     out.mkdir(parents=True, exist_ok=True)
     return out
+
+
+def _new_numbered_folder() -> Path:
+    """Making the folder is the claim, so two runs that start at once get different ones."""
+    number = 1
+    while True:
+        try:
+            Path(f"runs/{number}").mkdir(parents=True)
+        except FileExistsError:
+            number += 1
+        else:
+            return Path(f"runs/{number}")
 
 
 def clear_run(out: Path, *, keep_progress: bool) -> None:
