@@ -155,6 +155,21 @@ def test_every_kind_of_file_comes_out_as_unrotated_rgb(own_demo, mode, options, 
     assert image.getpixel((5, 5)) == pytest.approx((90, 90, 90), abs=2)
 
 
+@pytest.mark.parametrize(
+    "options", [{"subsampling": 0}, {"subsampling": 2}, {"progressive": True}, {"keep_rgb": True}, {"quality": 100}]
+)
+@pytest.mark.parametrize(("size", "scale"), [(500, 1), (256, 2), (128, 4)])
+def test_a_jpeg_gives_exactly_the_pixels_that_pillow_decodes(own_demo, options, size, scale):
+    """The same file is decoded at that scale by Pillow alone, and stored without loss as a second sample."""
+    dataset = FGVCAircraft(own_demo, size=(size, size), remove_banner=False)
+    jpeg, lossless = (own_demo / "images" / f"{name}.jpg" for name in dataset.names[:2])
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (604, 900, 3), np.uint8)).save(jpeg, **options)
+    with Image.open(jpeg) as plain:
+        plain.draft(None, (900 // scale, 604 // scale))
+        plain.save(lossless, "PNG")
+    assert dataset[0][0].tobytes() == dataset[1][0].tobytes()
+
+
 @pytest.mark.parametrize("size", [None, 30])
 @pytest.mark.parametrize("kept", [0, 1500])
 def test_a_corrupt_image_is_named(own_demo, kept, size):
