@@ -1,4 +1,4 @@
-"""A stand-in for FGVC-Aircraft with its counts, picture sizes and mean file size. It shows no aircraft."""
+"""A stand-in for FGVC-Aircraft with its counts, picture sizes and mean file size (275 kB). It shows no aircraft."""
 
 import os
 
@@ -16,7 +16,7 @@ def texture(size, rng):
         coarse = rng.normal(128, strength, (size[1] // cell, size[0] // cell, channels)).clip(0, 255).astype(np.uint8)
         return np.atleast_3d(Image.fromarray(coarse.squeeze()).resize(size)) - 128.0
 
-    return Image.fromarray((128 + noise(30, 40, 3) + noise(4, 9, 1) + noise(1, 6.7, 1)).clip(0, 255).astype(np.uint8))
+    return Image.fromarray((128 + noise(30, 40, 3) + noise(4, 9, 1) + noise(1, 4.9, 1)).clip(0, 255).astype(np.uint8))
 
 
 def dataset_root(options):
