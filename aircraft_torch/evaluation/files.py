@@ -99,7 +99,7 @@ def _detections(predicted: Predictions, truth: Truth, by_pixels: bool, masks: bo
         if masks and records.count_masks is not None:
             counts = records.count_masks(np.isnan(counts))
         if (sized := ~np.isnan(counts)).any():
-            pixels = torch.from_numpy(np.where(sized, counts, boxes.area.numpy()))
+            pixels = torch.from_numpy(np.where(sized, counts, boxes.area().numpy()))
             source = torch.from_numpy(sized).byte() * int(
                 SizeSource.AREA if records.kind == "text" else SizeSource.MASK
             )
@@ -110,7 +110,7 @@ def _detections(predicted: Predictions, truth: Truth, by_pixels: bool, masks: bo
 def _objects(truth: Truth, rules: Protocol, size_by: str, trust: bool) -> Objects:
     records, by_map, mask, area = truth.records, SizeSource.MAP, SizeSource.MASK, SizeSource.AREA
     preferred = {"auto": size_sources(rules.by_pixels), "area": (area,), "box": ()}
-    pixels, source = truth.boxes.area.numpy().copy(), np.full(len(truth.classes.label), int(SizeSource.BOX))
+    pixels, source = truth.boxes.area().numpy().copy(), np.full(len(truth.classes.label), int(SizeSource.BOX))
     for option in preferred[size_by]:
         open_rows = source == SizeSource.BOX
         counts: NDArray[Any] = records.column("area", np.nan) if option is area else np.full(len(source), np.nan)

@@ -26,7 +26,7 @@ def check_boxes(scenes: Scenes, truth: Truth, by_pixels: bool) -> None:
             f"or for images of another size? {OR_TRUST}"
         )
     stated = (objects.source == int(SizeSource.AREA)) | (objects.source == int(SizeSource.MASK))
-    empty = stated & (objects.pixels < 0.5) & (objects.boxes.area >= 16)
+    empty = stated & (objects.pixels < 0.5) & (objects.boxes.area() >= 16)
     if by_pixels and 2 * empty.sum() > stated.sum():
         raise InputError(
             f"{truth.records.path}: most objects' area or segmentation has no pixels, like a placeholder: "

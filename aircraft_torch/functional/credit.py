@@ -11,7 +11,8 @@ from aircraft_torch.functional.matching import Claims, match
 from aircraft_torch.functional.overlaps import Overlaps
 from aircraft_torch.functional.ranking import Ranking
 from aircraft_torch.functional.scenes import Detections, Objects
-from aircraft_torch.functional.segments import compact, falling, order_by, run_starts, take, take_columns, where_true
+from aircraft_torch.functional.segments import run_starts, take, take_columns, where_true
+from aircraft_torch.functional.sorting import falling, order_by, rising
 
 
 class Credit(NamedTuple):
@@ -36,7 +37,7 @@ def credit_by_coco(
     holds = membership(objects.pixels, levels, whole_pixels=False).logical_and_(objects.counted)
     claims = match(overlaps, floors, ~holds, objects.crowd)
     hit = take_columns(pad(holds, (0, 1)), claims.object)
-    liable = membership(take(detections.boxes.area, ranking.row), levels, whole_pixels=False)
+    liable = membership(take(detections.boxes.area(), ranking.row), levels, whole_pixels=False)
     return Credit(claims, holds, liable, hit, hit)
 
 
@@ -57,10 +58,10 @@ def credit_by_pixels(
     claims = match(_best_and_crowds(overlaps, objects.crowd), floors, objects.crowd[None], ~counted)
     taken = claims.object[0]
 
-    fill = objects.pixels / objects.boxes.area
+    area, fill = detections.boxes.area(), objects.pixels / objects.boxes.area()
     row = take(ranking.row, claims.detection)
-    as_hit = take(detections.boxes.area, row).mul_(take(pad(fill, (0, 1)), taken))
-    as_false = take(fills, detections.label).mul_(detections.boxes.area)
+    as_hit = take(area, row).mul_(take(pad(fill, (0, 1)), taken))
+    as_false = take(fills, detections.label).mul_(area)
     if detections.pixels is not None and detections.sized is not None:
         as_hit = torch.where(take(detections.sized, row), take(detections.pixels, row), as_hit)
         as_false = torch.where(detections.sized, detections.pixels, as_false)
@@ -82,11 +83,12 @@ def _best_and_crowds(overlaps: Overlaps, crowd: Tensor) -> Overlaps:
 
 def median_fills(objects: Objects, classes: int) -> Tensor:
     """`[C]`: the lower median share of its box that an object covers; of all objects for a class with none."""
-    rows = where_true(objects.counted & (objects.boxes.area > 0))
+    area = objects.boxes.area()
+    rows = where_true(objects.counted & (area > 0))
     if not rows.shape[0]:
         return objects.pixels.new_ones(classes)
-    fill, label = take(objects.pixels / objects.boxes.area, rows), take(objects.label, rows)
+    fill, label = take(objects.pixels / area, rows), take(objects.label, rows)
     count = torch.bincount(label, minlength=classes)
     middle = (count.cumsum(0) - (count + 1) // 2).clamp_(max=rows.shape[0] - 1)
-    medians = take(fill, take(order_by(compact(label, classes), falling(fill)), middle))
+    medians = take(fill, take(order_by(rising(label, classes), falling(fill)), middle))
     return torch.where(count > 0, medians, fill.median())

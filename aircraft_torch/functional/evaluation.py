@@ -15,7 +15,8 @@ from aircraft_torch.functional.precision import Curves, Scores, class_mean
 from aircraft_torch.functional.protocol import Protocol
 from aircraft_torch.functional.ranking import Ranking, number_classes, rank_detections
 from aircraft_torch.functional.scenes import Detections, Objects, Rows, Scenes
-from aircraft_torch.functional.segments import chunk_rows, compact, invert, send, take, where_true
+from aircraft_torch.functional.segments import chunk_rows, compact, send, take, where_true
+from aircraft_torch.functional.sorting import invert
 
 
 class Part(NamedTuple):
@@ -60,7 +61,7 @@ def _class_ranges(load: Tensor, budget: int) -> list[int]:
     """Cut classes into ranges with about `budget` detections, or one class that has more."""
     cuts, held, total = [0], 0, int(load.sum())
     if total > budget:
-        budget = max(budget, total // 16)  # each part costs a pass over all rows
+        budget = max(budget, total // 8)  # each part costs a pass over all rows
         for number, count in enumerate(load.tolist()):
             if held and held + count > budget:
                 cuts.append(number)
@@ -70,15 +71,13 @@ def _class_ranges(load: Tensor, budget: int) -> list[int]:
 
 
 def _split(rows: Rows, cuts: list[int]) -> Iterator[Rows]:
-    parts = len(cuts) - 1
-    if parts == 1:
+    if len(cuts) == 2:
         yield rows
         return
-    part = take(compact(torch.repeat_interleave(send(np.diff(cuts), rows.label.device)), parts), rows.label)
-    for number, first in enumerate(cuts[:-1]):
-        chosen = rows.select(where_true(part == number))
-        chosen.label.sub_(first)
-        yield chosen
+    rows = rows._replace(label=compact(rows.label, cuts[-1] + 1))
+    for first, last in pairwise(cuts):
+        chosen = rows.select(where_true((rows.label >= first).logical_and_(rows.label < last)))
+        yield chosen._replace(label=chosen.label.long().sub_(first))
 
 
 def _match(

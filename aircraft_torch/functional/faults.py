@@ -51,8 +51,9 @@ def _is_a_size(values: Tensor) -> bool:
 def _check_rows(rows: Detections | Objects, side: str, names: Sequence[str], labels: Collection[int] | None) -> None:
     step = 8 * chunk_rows(rows.label)
     for start in range(0, rows.label.shape[0], step):
-        boxes = Boxes(rows.boxes.corners[start : start + step], rows.boxes.area[start : start + step])
-        for extent in (*boxes.sides(), boxes.area):
+        boxes = rows.boxes.between(start, start + step)
+        may_overflow = boxes.corners.dtype == torch.float64
+        for extent in (*boxes.sides(), boxes.area()) if may_overflow else boxes.sides():
             if not _is_a_size(extent):
                 row = int(where_true(~(extent.isfinite() & (extent >= 0)))[0])
                 cause = "has x2 < x1 or y2 < y1 (is the box format right?)" if extent[row] < 0 else "is NaN or infinite"

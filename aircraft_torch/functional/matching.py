@@ -14,16 +14,8 @@ import torch
 from torch import Tensor
 
 from aircraft_torch.functional.overlaps import Overlaps
-from aircraft_torch.functional.segments import (
-    compact,
-    expand_ranges,
-    falling,
-    order_by,
-    positions,
-    take,
-    take_columns,
-    where_true,
-)
+from aircraft_torch.functional.segments import expand_ranges, positions, take, take_columns, where_true
+from aircraft_torch.functional.sorting import falling, order_by, rising
 
 # Seats whose holder no detection can displace: one refuses all who ask, the other has room for all.
 _CLOSED, _OPEN = -1, -2
@@ -46,7 +38,7 @@ class _Choices(NamedTuple):
 
 def by_preference(overlaps: Overlaps, detections: int) -> Overlaps:
     """Sort overlaps that are in object order by rank, then falling IoU, then the later object first."""
-    order = order_by(compact(overlaps.detection.flip(0), detections), falling(overlaps.iou.flip(0)))
+    order = order_by(rising(overlaps.detection.flip(0), detections), falling(overlaps.iou.flip(0)))
     return overlaps.select(order.shape[0] - 1 - order)
 
 
@@ -66,7 +58,9 @@ def match(overlaps: Overlaps, floors: Tensor, last_resort: Tensor, shared: Tenso
 
     committed = (runner_up < floor).logical_and_(~take(shared, favourite))
     hopeful = _drop_duplicates(take(overlaps.iou, choices.first) >= floor, committed, favourite, shared.shape[0])
-    threshold, claimant = hopeful.nonzero().T.contiguous().unbind()
+    claim = where_true(hopeful)
+    threshold = claim.div(max(rank.shape[0], 1), rounding_mode="trunc")
+    claimant = claim.sub_(threshold, alpha=rank.shape[0])
     won = take(favourite, claimant).repeat(last_resort.shape[0], 1)
 
     # An object is disputed up to the highest IoU at which one of its detections still has a second choice.

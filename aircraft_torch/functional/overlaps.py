@@ -16,6 +16,7 @@ from aircraft_torch.errors import LimitError
 from aircraft_torch.functional.boxes import paired_iou
 from aircraft_torch.functional.scenes import Detections, Objects
 from aircraft_torch.functional.segments import chunk_rows, expand_ranges, take, where_true
+from aircraft_torch.functional.sorting import order_by, rising
 
 # Each limit is a fixed allowance and a further one for each detection, so that no set is refused for its size alone.
 MAX_OVERLAPS = (5_000_000, 10)
@@ -86,7 +87,7 @@ def _axes(detections: Tensor, objects: Tensor, floor: float) -> tuple[_Axis, _Ax
 
 def _sweep(along: _Axis, across: _Axis, detections: Detections, objects: Objects, images: int, classes: int) -> _Sweep:
     groups = images * classes
-    narrow = groups < 1 << 25  # then (image, class, strip) fits 32 bits, which sort faster
+    narrow = groups < 1 << 25  # then (image, class, strip) fits 32 bits, which halves the memory
     dtype, strips = (torch.int32, min(_STRIPS, ((1 << 31) - 1) // groups)) if narrow else (torch.int64, _STRIPS)
     start, end = (min(max(bound.item(), -1e15), 1e15) for bound in along.window.aminmax())
 
@@ -94,7 +95,9 @@ def _sweep(along: _Axis, across: _Axis, detections: Detections, objects: Objects
         strip = (centre - start).mul_(strips / max(end - start, 1e-9)).clamp_(0, strips - 1)
         return strip.to(dtype).add_(rows.label.to(dtype), alpha=strips).add_(rows.image, alpha=strips * classes)
 
-    keys, order = key(along.centre, detections).sort(stable=True)
+    keys = key(along.centre, detections)
+    order = order_by(rising(keys, groups * strips))
+    keys = take(keys, order)
     low, high = key(along.window, objects).unbind()
     first = torch.searchsorted(keys, low)
     length = torch.searchsorted(keys, high, right=True).sub_(first)

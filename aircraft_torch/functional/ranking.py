@@ -6,15 +6,8 @@ import torch
 from torch import Tensor
 
 from aircraft_torch.functional.scenes import Detections
-from aircraft_torch.functional.segments import (
-    compact,
-    falling,
-    order_by,
-    run_starts,
-    running_total,
-    take,
-    where_true,
-)
+from aircraft_torch.functional.segments import compact, run_starts, running_total, take, where_true
+from aircraft_torch.functional.sorting import falling, order_by, rising
 
 
 class Ranking(NamedTuple):
@@ -45,21 +38,22 @@ def number_classes(*labels: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
 def rank_detections(detections: Detections, images: int, classes: int, cap: int | None) -> tuple[Detections, Ranking]:
     """Drop all but the best `cap` detections of each image and class, and rank the rest."""
     label = compact(detections.label, classes + 1)
-    row = order_by(label, falling(detections.score))
+    row = order_by(rising(label, classes), falling(detections.score))
     label, depth = take(label, row), None
     if cap is not None:
-        depth = _depths(take(compact(detections.image, images), row), label)
+        depth = _depths(detections.image, images, row, label)
         if depth.shape[0] and int(depth.max()) >= cap:
             ranks = where_true(depth < cap)
             row, label, depth = take(row, ranks), take(label, ranks), take(depth, ranks)
-            kept = torch.zeros_like(detections.label).index_fill_(0, row, 1)
+            kept = torch.zeros_like(detections.label, dtype=torch.bool).index_fill_(0, row, True)
             detections, row = detections.select(where_true(kept)), take(running_total(kept), row)
     class_start = torch.searchsorted(label, torch.arange(classes + 1, dtype=label.dtype, device=label.device))
     return detections, Ranking(row, label, class_start, depth)
 
 
-def _depths(image: Tensor, label: Tensor) -> Tensor:
-    image, by_image = image.sort(stable=True)  # now by image, class and falling score
+def _depths(image: Tensor, images: int, row: Tensor, label: Tensor) -> Tensor:
+    """`image` is by row, and so already in the order of `by_image`. `label` and the result are by rank."""
+    by_image = order_by(rising(take(image, row), images))  # now by image, class and falling score
     place = torch.arange(image.shape[0], dtype=torch.int32, device=image.device)
     starts = place * run_starts(image, take(label, by_image))
     place.sub_(starts.cummax(0).values)

@@ -1,4 +1,4 @@
-"""Sorting, ranges and runs: the vocabulary that replaces loops over images, classes and detections."""
+"""Gathers, ranges and runs: the vocabulary that replaces loops over images, classes and detections."""
 
 import math
 from collections.abc import Sequence
@@ -46,7 +46,9 @@ def where_true(mask: Tensor, count: int | None = None) -> Tensor:
 
     If `count` is too high, a GPU pads the result with 0.
     """
-    flat = mask if mask.dim() == 1 else mask.reshape(-1)
+    if mask.is_cpu and mask.dtype == torch.bool:  # NumPy does not branch on each value, and is several times as fast
+        return torch.from_numpy(mask.numpy().ravel().nonzero()[0])
+    flat = mask.reshape(-1)
     return (flat.nonzero() if count is None or flat.is_cpu else flat.nonzero_static(size=count, fill_value=0)).view(-1)
 
 
@@ -79,29 +81,7 @@ def run_starts(*columns: Tensor) -> Tensor:
 
 
 def compact(values: Tensor, bound: int) -> Tensor:
-    """Integers in `[0, bound)` in the narrowest type. A radix sort makes one pass for each byte."""
+    """Integers in `[0, bound)` in the narrowest type, which is the cheapest to gather and compare."""
     if bound <= 1 << 8:
         return values.to(torch.uint8)
     return values.to(torch.int16 if bound <= 1 << 15 else torch.int32 if bound <= 1 << 31 else torch.int64)
-
-
-def falling(values: Tensor) -> Tensor:
-    """Integers that rise as float32 or float64 values fall, since only integers get the radix sort."""
-    integer = torch.int32 if values.dtype == torch.float32 else torch.int64
-    bits = (0.0 - values).view(integer)  # unlike negation, this gives both zeros the same bits
-    limits = torch.iinfo(integer)
-    return bits.bitwise_xor_((bits >> (limits.bits - 1)).bitwise_and_(limits.max))
-
-
-def order_by(*keys: Tensor) -> Tensor:
-    """The stable order of rows by several keys, the most significant first."""
-    order = keys[-1].argsort(stable=True)
-    for key in reversed(keys[:-1]):
-        order = take(order, take(key, order).argsort(stable=True))
-    return order
-
-
-def invert(order: Tensor) -> Tensor:
-    """Where each row went under a permutation."""
-    place = torch.arange(order.shape[0], dtype=torch.int32, device=order.device)
-    return torch.empty_like(place).scatter_(0, order, place)

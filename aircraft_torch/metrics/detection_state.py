@@ -99,9 +99,14 @@ class _Side:
             values if values.shape == default.shape else default.masked_scatter(self.for_rows(self.gave(key)), values)
         )
 
+    @property
+    def sized(self) -> bool:
+        """Some image gave more than boxes to size its rows by."""
+        return any(self._any & GAVE[key] for key in SIZE_KEYS.values())
+
     def sizes(self) -> tuple[Tensor, Host]:
         """Each row's pixel count, and each image's `SizeSource`."""
-        pixels, source = self.boxes.area, np.zeros_like(self._flags)
+        pixels, source = self.boxes.area(), np.zeros_like(self._flags)
         for kind, key in SIZE_KEYS.items():
             if self._any & GAVE[key]:
                 pixels, source[self.gave(key)] = self.optional(key, pixels), kind
@@ -115,12 +120,11 @@ class _Side:
 
 
 def _detections(side: _Side) -> Detections:
-    detections, (pixels, source) = Detections(side.image, side.boxes, side.label, side.read("scores")), side.sizes()
-    return (
-        detections._replace(pixels=pixels, source=side.for_rows(source.astype(np.uint8)))
-        if source.any()
-        else detections
-    )
+    detections = Detections(side.image, side.boxes, side.label, side.read("scores"))
+    if not side.sized:
+        return detections
+    pixels, source = side.sizes()
+    return detections._replace(pixels=pixels, source=side.for_rows(source.astype(np.uint8)))
 
 
 def _objects(side: _Side) -> Objects:

@@ -232,6 +232,13 @@ def test_faults_in_values_raise_in_compute_and_name_the_image(pred, target, mess
         metric.compute()
 
 
+@pytest.mark.parametrize("box_format", ["xyxy", "xywh"])
+def test_a_box_whose_area_overflows_is_a_fault(box_format, device):
+    metric = filled([one_image([[0, 0, 1e200, 1e200]], [0.5])], [TRUTH], device, torch.float64, box_format=box_format)
+    with pytest.raises(InputError, match="predicted box is NaN or infinite"):
+        metric.compute()
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
