@@ -4,6 +4,7 @@ import multiprocessing
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -33,26 +34,25 @@ def measured(work, device):
 
 
 def first_and_later_calls(data, device):
-    batches = detection.stream(*data, device)
-
-    def work():
-        return detection.epoch(detection.our_metric("coco", data[0], device), batches)
-
-    return (*measured(work, device), race({"": work}, 6)[""].seconds)
+    """One metric is reset for each call, as in training. New ones would pile up until the garbage collector ran."""
+    work = partial(detection.epoch, detection.our_metric("coco", data[0], device), detection.stream(*data, device))
+    return (*measured(work, device), race({"": work}, 8)[""].seconds)
 
 
-def in_fresh_processes(name, options):
-    shape, *columns = workloads.load(name, options)
-    shape = workloads.SHAPES[name]._replace(images=shape.images, detections=shape.detections)
-    results = []
-    for _ in range(3):
+def in_fresh_processes(options):
+    """Each workload's medians over several processes. The workloads take turns, so load falls on all alike."""
+    data, results = {}, {name: [] for name in workloads.SHAPES}
+    for name, ours in workloads.SHAPES.items():
+        shape, *columns = workloads.load(name, options)
+        data[name] = (ours._replace(images=shape.images, detections=shape.detections), *columns)
+    for name in [*data] * 5:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            results.append(pool.submit(first_and_later_calls, (shape, *columns), options.device).result())
-    return [statistics.median(column) for column in zip(*results, strict=True)]
+            results[name].append(pool.submit(first_and_later_calls, data[name], options.device).result())
+    return {name: [*map(statistics.median, zip(*some, strict=True))] for name, some in results.items()}
 
 
 def run(options):
-    results = {name: in_fresh_processes(name, options) for name in workloads.SHAPES}
+    results = in_fresh_processes(options)
     for name, (first, memory, later) in results.items():
         also = f"{memory / 1e6:,.0f} MB beyond the input; later calls {show(later)}"
         yield Row(f"`{name}`, first call", show(first), also=also)
