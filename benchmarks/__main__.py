@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--root", type=Path, help="FGVC-Aircraft, for loading and training")
-    parser.add_argument("--workloads", metavar="FILE.py", help="another generator with the `make` of workloads.py")
+    parser.add_argument("--workloads", metavar="FILE.py", help="another generator, with `SHAPES` and `make`")
     options = parser.parse_args()
     if not {*options.suites} <= {*SUITES}:
         parser.error(f"the suites are {', '.join(SUITES)}")

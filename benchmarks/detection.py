@@ -12,6 +12,7 @@ from benchmarks.timing import check_agreement, compare, race, show
 PLAN = {
     "small": (101, {"lists": (1, 1)}),
     "coco": (21, {"lists": (2, 4), "padded": (2, 10)}),
+    "sparse": (21, {"lists": (None, None), "padded": (None, None)}),
     "aerial": (7, {"lists": (2, 30)}),
     "coco10x": (5, {"lists": (2, 4), "padded": (2, 10)}),
 }

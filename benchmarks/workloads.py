@@ -22,6 +22,7 @@ class Shape(NamedTuple):
 SHAPES = {
     "small": Shape(100, 20, 3, 20, 90, 1, 500, 0),
     "coco": Shape(5_000, 80, 7.4, 100, 60, 1, 640, 0.012),
+    "sparse": Shape(5_000, 80, 7.4, 15, 60, 1, 640, 0.012),  # what is left after a score threshold
     "coco10x": Shape(50_000, 80, 7.4, 100, 60, 1, 640, 0.012),
     "aerial": Shape(2_000, 8, 60, 1_000, 12, 0.45, 800, 0),
 }
@@ -76,8 +77,9 @@ def make(name, seed):
 
 
 def load(name, options):
-    """A workload from the generator and seed that the options name."""
-    return (runpy.run_path(options.workloads)["make"] if options.workloads else make)(name, options.seed)
+    """A workload with the options' seed, from the generator that they name if that has it."""
+    other = runpy.run_path(options.workloads) if options.workloads else {"SHAPES": ()}
+    return (other["make"] if name in other["SHAPES"] else make)(name, options.seed)
 
 
 def batches(columns, images, size, device, padded=False):

@@ -101,6 +101,15 @@ def test_parts_and_chunks_change_nothing(seed, protocol, device, monkeypatch):
     assert everything() == close(whole)
 
 
+@pytest.mark.parametrize("protocol", ["pixel", "coco"])
+@pytest.mark.parametrize("seed", range(8))
+def test_the_sorts_and_searches_of_a_gpu_change_nothing(seed, protocol, monkeypatch):
+    metric = filled(*random_case(seed, images=20, sized=True), protocol=protocol, max_detections=5)
+    by_numpy = numbers(metric)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    assert numbers(metric) == close(by_numpy)
+
+
 @pytest.mark.parametrize("name", COCO_SETS)
 def test_real_sets_give_the_recorded_coco_numbers(name, real_data, device):
     recorded = json.loads((real_data / "detection" / name / "expected.json").read_text())["results"][0]["stats"]
