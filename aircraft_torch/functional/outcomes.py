@@ -104,7 +104,7 @@ def best_f1_score(outcomes: Outcomes, level: int) -> float:
     if not hits.shape[0]:
         return torch.nan
     scores = torch.cat([hits, found_at[~found_at.isnan()]]).unique().flip(0)
-    return scores[counts_above(outcomes, level, scores).f1.nan_to_num().argmax()].item()
+    return scores[counts_above(outcomes, level, scores).f1.nan_to_num().argmax()].item() + 0.0  # never -0.0
 
 
 def find_causes(outcomes: Outcomes, images: int, floor: float) -> tuple[Tensor, Tensor]:
