@@ -46,7 +46,7 @@ def where_true(mask: Tensor, count: int | None = None) -> Tensor:
 
     If `count` is too high, a GPU pads the result with 0.
     """
-    if mask.is_cpu and mask.dtype == torch.bool:  # NumPy does not branch on each value, and is several times as fast
+    if count is None and mask.is_cpu:  # NumPy does not branch on each bool, and is several times as fast
         return torch.from_numpy(mask.numpy().ravel().nonzero()[0])
     flat = mask.reshape(-1)
     return (flat.nonzero() if count is None or flat.is_cpu else flat.nonzero_static(size=count, fill_value=0)).view(-1)

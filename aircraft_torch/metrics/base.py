@@ -73,6 +73,7 @@ class RecordingMetric(Metric):
             self.device, torch.float32 if self.device.type == "mps" and value.is_floating_point() else None, copy=True
         )
 
+    @torch.compiler.disable  # every size here depends on the data, so a compiled step has nothing to gain
     def _gathered(self, function: Callable[[], Result]) -> Result:
         """Call a function on the state of all ranks, and return to this rank's state whatever happens."""
         if self._is_synced:

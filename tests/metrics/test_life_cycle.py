@@ -150,6 +150,29 @@ def with_maps(device):
     ]
 
 
+@pytest.mark.parametrize("case", [*METRICS, "maps"])
+def test_a_compiled_validation_step_gives_the_same_result(case):
+    plain, metric = (METRICS.get(case, PixelLevelMAP)() for _ in range(2))
+    found = {"boxes": torch.tensor([[0.0, 0, 20, 20]]), "labels": torch.tensor([0]), "scores": torch.ones(1)}
+    diagonal = [found], [found | {"semantic_map": torch.eye(20, dtype=torch.uint8)}]
+    batch = diagonal if case == "maps" else samples(case, range(20))
+
+    def step(metric):
+        metric.update(*batch)
+        return metric(*batch), metric.compute()
+
+    torch.compiler.reset()
+    with torch.inference_mode():
+        results = torch.compile(step, backend="eager")(metric)
+    assert [*map(floats, results)] == [close(floats(result)) for result in step(plain)]
+
+
+def test_accuracy_can_be_logged_inside_a_functional_gradient():
+    metric, (scores, target, ids) = METRICS["top1"](), samples("top1", range(20))
+    _, result = torch.func.grad(lambda x: (x.sum(), metric(x, target, ids)), has_aux=True)(scores)
+    assert floats(result) == expected("top1")
+
+
 def test_counting_maps_reads_values_once(monkeypatch):
     metric, batch, reads = PixelLevelMAP(), with_maps("cpu"), []
     tolist = torch.Tensor.tolist
