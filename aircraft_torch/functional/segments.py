@@ -14,6 +14,11 @@ def send(values: ArrayLike, device: torch.device, dtype: DTypeLike = np.int64) -
     return torch.from_numpy(np.array(values, dtype=dtype)).to(device, non_blocking=device.type == "cuda")
 
 
+def numpy_can_read(values: Tensor) -> bool:
+    """The values are on the host, and neither `torch.compile` nor `torch.func` is tracing them."""
+    return values.is_cpu and not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+
+
 def chunk_rows(like: Tensor) -> int:
     """How many rows to work on at once.
 
@@ -46,7 +51,7 @@ def where_true(mask: Tensor, count: int | None = None) -> Tensor:
 
     If `count` is too high, a GPU pads the result with 0.
     """
-    if count is None and mask.is_cpu:  # NumPy does not branch on each bool, and is several times as fast
+    if mask.dtype == torch.bool and numpy_can_read(mask):  # it does not branch on each bool, so it is far faster
         return torch.from_numpy(mask.numpy().ravel().nonzero()[0])
     flat = mask.reshape(-1)
     return (flat.nonzero() if count is None or flat.is_cpu else flat.nonzero_static(size=count, fill_value=0)).view(-1)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from aircraft_torch.functional.segments import positions, take
+from aircraft_torch.functional.segments import numpy_can_read, positions, take
 
 _WORD_BITS = 63  # the sign is left to signed keys
 
@@ -62,7 +62,7 @@ def invert(order: Tensor) -> Tensor:
 
 def _sorted(words: Tensor) -> Tensor:
     """Sort a tensor that may be overwritten. NumPy's sort is vectorised, and needs no second buffer."""
-    if not words.is_cpu:
+    if not numpy_can_read(words):
         return words.sort().values
     words.numpy().sort()
     return words

@@ -9,7 +9,7 @@ from torch import Tensor
 from aircraft_torch.errors import InputError
 from aircraft_torch.functional.confusion import UNCLASSIFIED, class_accuracy, classify, classify_top_k, confusion_counts
 from aircraft_torch.functional.hierarchy import LEVELS, Hierarchy, highest_of_children
-from aircraft_torch.functional.segments import run_starts, send, take
+from aircraft_torch.functional.segments import run_starts, send, take, where_true
 from aircraft_torch.metrics.base import RecordingMetric
 
 
@@ -78,19 +78,19 @@ class _DecisionMetric(RecordingMetric):
         keep = torch.ones_like(target, dtype=torch.bool) if self.ignore_index is None else target != self.ignore_index
         for name, values, least in (("target", target, 0), ("predicted class", predicted, UNCLASSIFIED)):
             outside = (values < least) | (values >= self.num_classes)
-            for row in (keep & (outside if outside.dim() == 1 else outside.any(1))).nonzero()[:1, 0]:
+            for row in where_true(keep & (outside if outside.dim() == 1 else outside.any(1)))[:1]:
                 raise InputError(
                     f"{sample(row)}: the {name} {values[row].tolist()} is out of range for {self.num_classes} classes"
                 )
         if ids.shape[0]:
             ordered, order = ids.sort(stable=True)
             first = run_starts(ordered)
-            for row in order[run_starts(take(target, order)) & ~first][:1]:
+            for row in take(order, where_true(run_starts(take(target, order)) & ~first))[:1]:
                 raise InputError(
                     f"{sample(row)} came twice with different targets: ids must be unique across the epoch"
                 )
             keep &= torch.empty_like(first).scatter_(0, order, first)
-        rows = keep.nonzero()[:, 0]
+        rows = where_true(keep)
         return take(predicted, rows), take(target, rows)
 
 
