@@ -32,7 +32,7 @@ def counting(maps):
         "as a batch": lambda: (count_pixels(maps, ids.expand(len(maps), -1)) * ids).sum().item(),
         "one by one": lambda: sum((count_pixels(one, ids) * ids).sum() for one in maps).item(),
     }
-    times = race({**runners, "unique": by_unique}, 21)
+    times = race({**runners, "unique": by_unique}, 21, rehearse=True)
     check_agreement(times, 0)
     for form in runners:
         work = f"`count_pixels`, 16 maps, {8 * maps.element_size()}-bit, {form}"

@@ -42,8 +42,12 @@ def compare(work: str, ours: Timing, against: str, theirs: Timing, target: float
     return Row(work, show(ours.seconds), against, show(theirs.seconds), theirs.seconds / ours.seconds, target, also)
 
 
-def race(runners: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, Timing]:
-    """Run each once a round, in a new order each time, so that load and what ran just before fall on all alike."""
+def race(runners: Mapping[str, Callable[[], Any]], rounds: int, rehearse: bool = False) -> dict[str, Timing]:
+    """Run each once a round, in a new order each time, so that load and what ran just before fall on all alike.
+
+    With `rehearse`, an untimed call comes before each timed one. Giving back the memory that the last
+    contender left can cost more than a short run itself.
+    """
     times, answers = {name: [] for name in runners}, {}
     gc.collect()
     gc.freeze()  # or whoever allocates most would pay for scanning the others' input
@@ -51,6 +55,8 @@ def race(runners: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, Tim
         warnings.simplefilter("ignore")
         for number in range(rounds):
             for name, run in random.Random(number).sample(list(runners.items()), len(runners)):
+                if rehearse:
+                    run()
                 if torch.cuda.is_initialized():
                     torch.cuda.synchronize()
                 start = time.perf_counter()
