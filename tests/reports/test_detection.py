@@ -125,3 +125,8 @@ def test_a_paired_difference_is_tighter_than_either_interval(device):
     assert [better.compare(better, 20)[-1][key] for key in ("low", "high")] == [0, 0]
     with pytest.raises(InputError, match="same truth"):
         better.compare(filled(*simulated_detector(np.random.default_rng(1), 200), device).report())
+
+
+def test_a_threshold_of_zero_has_no_sign():
+    box = [[0.0, 0, 20, 20]]
+    assert str(filled([one_image(box, [-0.0])], [one_image(box)]).report().default_score) == "0.0"
