@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import torch
@@ -12,7 +13,6 @@ from torch import Tensor
 
 from aircraft_torch.errors import InputError
 from aircraft_torch.formats.files import PathLike
-from aircraft_torch.functional import size_recall
 from aircraft_torch.functional.evaluation import match_scenes, score_parts, summarise
 from aircraft_torch.functional.levels import LevelsArgument, parse_levels
 from aircraft_torch.functional.outcomes import (
@@ -29,7 +29,8 @@ from aircraft_torch.functional.precision import class_mean
 from aircraft_torch.functional.protocol import Protocol
 from aircraft_torch.functional.scenes import Scenes, SizeSource
 from aircraft_torch.functional.segments import where_true
-from aircraft_torch.functional.uncertainty import bootstrap_interval, resampling_weights, wilson_interval
+from aircraft_torch.functional.uncertainty import bootstrap_interval, resampling_weights
+from aircraft_torch.reports.size_recall import SizeRecall
 from aircraft_torch.reports.table import Table, plain, printable
 
 FEW_OBJECTS = 50
@@ -248,11 +249,8 @@ class DetectionReport:
         score = best_f1_score(self.outcomes, 0)
         return -math.inf if math.isnan(score) else score
 
-    def _size_bins(self, score: float, label: int | None) -> size_recall.SizeBins:
-        outcomes = self.outcomes
-        rows = outcomes.holds[0] if label is None else outcomes.holds[0] & (outcomes.objects.label == label)
-        found = outcomes.found_at[0, rows].to(outcomes.detections.score.dtype) >= score
-        return size_recall.bin_by_size(outcomes.objects.pixels[rows], found)
+    def _size_recall(self, score: float | None, confidence: float = 0.95) -> SizeRecall:
+        return SizeRecall(self.outcomes, self.default_score if score is None else score, confidence)
 
     def recall_by_size(self, score: float | None = None, label: int | None = None, confidence: float = 0.95) -> Table:
         """Recall in bins of the objects' own pixel count, with Wilson intervals, for all classes or one label.
@@ -261,66 +259,19 @@ class DetectionReport:
         """
         if label is not None and label not in self.class_names:
             raise InputError(f"no object or prediction has the label {label!r}")
-        score = self.default_score if score is None else score
-        bins = self._size_bins(score, label)
-        low, high = wilson_interval(bins.recall, bins.objects, confidence)
-        sizes = {
-            "from_pixels": bins.smallest.long(),
-            "median_pixels": bins.median.long(),
-            "to_pixels": bins.largest.long(),
-        }
-        columns = {
-            **sizes,
-            "objects": bins.objects,
-            "found": bins.found,
-            "recall": bins.recall,
-            "low": low,
-            "high": high,
-        }
-        note = "" if len(bins.objects) else f"Too few objects: it takes {size_recall.MIN_OBJECTS}."
-        return Table(f"Recall by object size {_at(score)}, with {confidence:.0%} intervals", columns, note)
+        return self._size_recall(score, confidence).by_size(label)
 
     def smallest_size(self, recall: float = 0.5, score: float | None = None, confidence: float = 0.95) -> Table:
         """The pixel count from which recall stays at or above a value: for all objects, then by class.
 
         `pixels` goes by the measured recall, and `sure_pixels` by the lower end of its interval.
         """
-        if not 0 < recall <= 1:
-            raise InputError(f"recall must be above 0 and at most 1, not {recall!r}")
-        score, rows = self.default_score if score is None else score, []
-        counts = self._scores.objects[0, 0].tolist()
-        classes = [
-            (label, name, count) for (label, name), count in zip(self.class_names.items(), counts, strict=True) if count
-        ]
-        for label, name, count in [(None, "all", sum(counts)), *sorted(classes, key=lambda entry: -entry[2])]:
-            bins = self._size_bins(score, label)
-            lower_ends = wilson_interval(bins.recall, bins.objects, confidence)[0]
-            first, sure = (size_recall.first_lasting_bin(values, recall) for values in (bins.recall, lower_ends))
-            verdict = "not reached" if first is None else "reached" if first else "holds at every size"
-            pixels, sure_pixels = (None if place is None else int(bins.smallest[place]) for place in (first, sure))
-            rows.append(
-                {
-                    "class": name,
-                    "objects": count,
-                    "pixels": pixels,
-                    "sure_pixels": sure_pixels,
-                    "verdict": verdict if len(bins.objects) else "too few objects",
-                }
-            )
-        note = f"Sure pixels goes by the lower end of recall's {confidence:.0%} interval."
-        return Table.of_rows(
-            f"Smallest size from which recall stays at {recall:.0%} or more {_at(score)}", list(rows[0]), rows, note
-        )
+        present = compress(self.class_names.items(), self._scores.objects[0, 0].tolist())
+        return self._size_recall(score, confidence).smallest_by_class(recall, present)
 
     def answer(self, recall: float = 0.5, score: float | None = None) -> str:
         """How small a thing the detector sees, in one sentence."""
-        row, at = self.smallest_size(recall, score)[0], _at(self.default_score if score is None else score)
-        if row["verdict"] == "too few objects":
-            return f"With {row['objects']} objects there are too few to say how small a thing this detector sees."
-        if row["pixels"] is None:
-            return f"Recall {at} is below {recall:.0%} even for the largest objects."
-        extent = "" if row["verdict"] == "reached" else ", the smallest in this set"
-        return f"Recall {at} stays at {recall:.0%} or more for objects down to {row['pixels']:,} pixels{extent}."
+        return self._size_recall(score).in_words(recall)
 
     def errors(self) -> Table:
         """Each level's false positives and misses by cause. They add up to the FP and FN of `levels()`."""
@@ -386,8 +337,8 @@ class DetectionReport:
         """Plot `recall_by_size`, with `smallest_size` marked. Returns the figure and the axes."""
         from aircraft_torch.reports import plots
 
-        smallest = self.smallest_size(recall, score)[0]["pixels"]
-        return plots.recall_by_size(self.recall_by_size(score), recall, smallest, plots.axes_or_new(ax))
+        seen = self._size_recall(score)
+        return plots.recall_by_size(seen.by_size(), recall, seen.smallest(recall)["pixels"], plots.axes_or_new(ax))
 
     def save_html(self, path: PathLike, settings: Mapping[str, Any] | None = None, **options: Any) -> None:
         """Write one self-contained page. `settings` are listed on it, and `options` are those of `tables`."""
@@ -405,7 +356,3 @@ def _rates(objects: Tensor, tp: Tensor, fp: Tensor, fn: Tensor) -> dict[str, Ten
         "precision": tp.double() / (tp + fp),
         "recall": tp.double() / (tp + fn),
     }
-
-
-def _at(score: float) -> str:
-    return "at any score" if score == -math.inf else f"at a score of {score:.3g}"
