@@ -56,8 +56,7 @@ def pixel_events(preds, targets, threshold):
             if (best is not None and best.get("difficult")) or (in_crowd and not hit):
                 continue
             taken.add(id(best))
-            fill = best["area"] / box_area(best["boxes"]) if hit else typical[guess["labels"]]
-            size = guess.get("area", box_area(guess["boxes"]) * fill)
+            size = guess.get("area", best["area"] if hit else box_area(guess["boxes"]) * typical[guess["labels"]])
             events.append(("tp" if hit else "fp", guess["labels"], guess["scores"], size))
     events += [("fn", thing["labels"], None, thing["area"]) for thing in wanted if id(thing) not in taken]
     return events + [("objects", thing["labels"], None, thing["area"]) for thing in wanted]

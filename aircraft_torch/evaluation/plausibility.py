@@ -15,7 +15,7 @@ _SAMPLE = 5000
 
 def check_boxes(scenes: Scenes, truth: Truth, by_pixels: bool) -> None:
     """Predictions in other units or another format than stated, and sizes that are placeholders."""
-    detections, objects, _ = scenes
+    detections, objects = scenes[:2]
     some = detections.boxes.corners[:_SAMPLE]
     if len(some) and 0 < some.max() <= 1.01 and len(objects.label):
         raise InputError(f"the predicted boxes lie within 0…1: give them in pixels, or name columns with n {OR_TRUST}")

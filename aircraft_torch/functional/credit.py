@@ -37,7 +37,8 @@ def credit_by_coco(
     holds = membership(objects.pixels, levels, whole_pixels=False).logical_and_(objects.counted)
     claims = match(overlaps, floors, ~holds, objects.crowd)
     hit = take_columns(pad(holds, (0, 1)), claims.object)
-    liable = membership(take(detections.boxes.area(), ranking.row), levels, whole_pixels=False)
+    sizes = detections.boxes.area() if detections.pixels is None else detections.pixels
+    liable = membership(take(sizes, ranking.row), levels, whole_pixels=False)
     return Credit(claims, holds, liable, hit, hit)
 
 
@@ -52,17 +53,17 @@ def credit_by_pixels(
 ) -> Credit:
     """One matching serves all levels. A detection counts at its own pixel count, and a miss at the object's.
 
-    A bare box counts its area times a fill: its object's if it hits, and otherwise its class's in `fills`.
+    A bare box has no pixel count. As a true positive it takes its object's, so that a loose or tight box does not
+    move it to another level. As a false positive it counts its area times its class's fill in `fills`.
     """
     counted = objects.counted
     claims = match(_best_and_crowds(overlaps, objects.crowd), floors, objects.crowd[None], ~counted)
     taken = claims.object[0]
 
-    area, fill = detections.boxes.area(), objects.pixels / objects.boxes.area()
-    row = take(ranking.row, claims.detection)
-    as_hit = take(area, row).mul_(take(pad(fill, (0, 1)), taken))
-    as_false = take(fills, detections.label).mul_(area)
+    as_hit = take(pad(objects.pixels, (0, 1)), taken)
+    as_false = take(fills, detections.label).mul_(detections.boxes.area())
     if detections.pixels is not None and detections.sized is not None:
+        row = take(ranking.row, claims.detection)
         as_hit = torch.where(take(detections.sized, row), take(detections.pixels, row), as_hit)
         as_false = torch.where(detections.sized, detections.pixels, as_false)
 

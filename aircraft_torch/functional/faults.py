@@ -21,7 +21,7 @@ def check_scenes(scenes: Scenes, *, by_pixels: bool, labels: Collection[int] | N
         labels: the labels that may occur, if a class list was declared.
         whole: this is the whole set. One batch is too small a sample for the checks that judge by a majority.
     """
-    detections, objects, names = scenes
+    detections, objects, names = scenes[:3]
     for rows, side in ((detections, "a predicted"), (objects, "a true")):
         if rows.label.shape[0]:
             _check_rows(rows, side, names, labels)

@@ -1,6 +1,6 @@
 """A whole detection set as flat columns: what the metric and the file readers hand to the engine."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
@@ -89,3 +89,5 @@ class Scenes(NamedTuple):
     detections: Detections
     objects: Objects
     names: Sequence[str]
+    # What was dropped on the way in: how many of each kind, under a plural noun such as "repeated_images".
+    left_out: Mapping[str, int] = {}

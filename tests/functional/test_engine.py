@@ -153,7 +153,7 @@ def test_real_sets_under_pixel(name, real_data, device):
 
 
 @pytest.mark.parametrize("case", [*COCO_SETS, "cartucho", *range(20)])
-def test_our_loops_agree_with_the_reference_beside_the_data(case, real_data):
+def test_pixel_equals_the_reference_beside_the_data(case, real_data):
     path = real_data.parent / "reference.py"
     spec = importlib.util.spec_from_file_location("reference", path)
     reference = importlib.util.module_from_spec(spec)
@@ -161,11 +161,10 @@ def test_our_loops_agree_with_the_reference_beside_the_data(case, real_data):
     preds, targets = (
         random_case(case, difficult=True, sized=True) if isinstance(case, int) else real_pixel_case(real_data, case)
     )
-    events = references.pixel_events(preds, targets, 0.5)
-    for theirs, span in zip(reference.evaluate(preds, targets, EDGES), SPANS, strict=True):
-        assert {key: value for key, value in references.pixel_level(events, *span).items() if key != "mar"} == close(
-            theirs
-        )
+    *levels, overall = filled(preds, targets, batch=100).report().levels()
+    for edges, rows in ((EDGES, levels), ([], [overall])):
+        for ours, theirs in zip(rows, reference.evaluate(preds, targets, edges, 0.5, True), strict=True):
+            assert {key: ours[key] for key in theirs} == close(theirs)
 
 
 @pytest.fixture(scope="module")
@@ -187,6 +186,26 @@ def test_fill_keeps_a_detector_that_finds_80_percent_flat(real_objects):
     assert level_maps(preds, real_objects) == pytest.approx([0.8] * 5, abs=0.015)
     without = level_maps(preds, real_objects, fill=False)
     assert without[0] < 0.7 < 0.83 < without[-1]
+
+
+def scaled(box, factor):
+    x1, y1, x2, y2 = box
+    return [x1, y1, x1 + (x2 - x1) * factor, y1 + (y2 - y1) * factor]
+
+
+@pytest.mark.parametrize("factor", [0.9, 1.15])
+def test_loose_or_tight_boxes_do_not_look_like_an_effect_of_size(factor, real_objects):
+    preds = [one_image([scaled(t["boxes"][0], factor)], [1.0]) for t in real_objects]
+    some = [pred if i % 5 < 3 else one_image([], []) for i, pred in enumerate(preds)]
+    assert level_maps(some, real_objects) == pytest.approx([0.6] * 5, abs=0.02)
+    large = [pred if t["area"][0] >= 64 else one_image([], []) for pred, t in zip(preds, real_objects, strict=True)]
+    assert level_maps(large, real_objects)[0] == 0
+
+
+def test_objects_just_below_an_edge_that_are_all_found_with_loose_boxes():
+    box = [0.0, 0, 7.9, 7.9]
+    levels = filled([one_image([scaled(box, 1.15)], [1.0])] * 100, [one_image([box])] * 100).report().levels()
+    assert [levels[0][key] for key in ("objects", "tp", "fn", "map")] == [100, 100, 0, 1]
 
 
 def test_fill_keeps_a_detector_with_a_false_alarm_for_each_hit_flat(real_objects):
