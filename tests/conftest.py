@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import matplotlib
@@ -11,9 +12,15 @@ from hypothesis import HealthCheck, settings
 
 from aircraft_torch.cli.main import main
 from aircraft_torch.datasets.demo import draw_demo_dataset
+from tests.pretend_cuda import PretendCuda, why_unavailable
 from tests.stand_in import build_stand_in
 
 REPOSITORY = Path(__file__).parent.parent
+
+# The pretend CUDA device is slow, and a few seeds reach nearly all the code that many seeds reach.
+PRETEND_SEEDS = 4
+# Training needs autograd, and its loader needs the CUDA driver, so these tests all count as `real_cuda`.
+TRAINING_TESTS = REPOSITORY / "tests" / "training"
 
 matplotlib.use("agg")
 settings.register_profile(
@@ -30,9 +37,77 @@ def _own_user_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="session", params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
+def skip_unless_ci(reason):
+    """Skips a test for which this machine lacks something. CI must lack nothing, so there the test fails."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def needs_cuda(item):
+    """Whether this variant of a test runs on CUDA. The CPU variant of a test that takes `device` never does."""
+    if "cuda" in getattr(item, "fixturenames", ()):
+        return True
+    if "device" in parameters(item):
+        return parameters(item)["device"] == "cuda"
+    return any(item.get_closest_marker(name) for name in ("cuda", "real_cuda"))
+
+
+@pytest.hookimpl(tryfirst=True)  # The markers must be there before `-m` selects by them.
+def pytest_collection_modifyitems(config, items):
+    """Marks the CUDA variants. Without a GPU, skips those that need one and drops the later seeds of the others."""
+    seeds = defaultdict(list)
+    dropped = set()
+    for item in filter(needs_cuda, items):
+        item.add_marker(pytest.mark.cuda)
+        if torch.cuda.is_available():
+            continue
+        if item.get_closest_marker("real_cuda") or item.path.is_relative_to(TRAINING_TESTS):
+            item.add_marker(pytest.mark.skip(reason="needs a real CUDA device"))
+        if "seed" in parameters(item) and not config.getoption("all_seeds"):
+            seed = parameters(item)["seed"]
+            kept = seeds[item.function]
+            if seed not in kept and len(kept) < PRETEND_SEEDS:
+                kept.append(seed)
+            if seed not in kept:
+                dropped.add(item)
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-seeds", action="store_true", help="run every seed on the pretend CUDA device too")
+
+
+@pytest.fixture
+def can_pretend():
+    if reason := why_unavailable():
+        skip_unless_ci(reason)
+
+
+@pytest.fixture
+def pretend_cuda(can_pretend):
+    """An active `PretendCuda`, even where there is a GPU, for tests that count launches and syncs."""
+    with PretendCuda() as gpu:
+        yield gpu
+
+
+@pytest.fixture
+def cuda(request):
+    """The device `cuda:0`: the real one if there is one, and otherwise the pretend one, for this test only."""
+    if not torch.cuda.is_available():
+        request.getfixturevalue("pretend_cuda")
+    return torch.device("cuda", 0)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    return torch.empty(0, device=request.param).device
+    """Runs a test twice: on the CPU, and on the device of the `cuda` fixture."""
+    return request.getfixturevalue("cuda") if request.param == "cuda" else torch.device("cpu")
 
 
 @pytest.fixture(scope="session")
@@ -40,7 +115,7 @@ def real_data():
     """Public annotations and results that are not ours to ship; see docs/architecture.md."""
     folder = os.environ.get("AIRCRAFT_TORCH_TEST_DATA")
     if not folder or not Path(folder).is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("AIRCRAFT_TORCH_TEST_DATA does not name a folder")
+        skip_unless_ci("AIRCRAFT_TORCH_TEST_DATA does not name a folder")
     return Path(folder).resolve()
 
 

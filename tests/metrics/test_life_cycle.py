@@ -193,7 +193,7 @@ def test_counting_maps_reads_values_once(monkeypatch):
     assert (len(reads), [op for op in operations.names if op.startswith(syncing)]) == (1, [])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.real_cuda
 @pytest.mark.parametrize("case", [*METRICS, "maps"])
 def test_update_causes_no_host_sync_on_cuda(case, recwarn):
     metric = METRICS.get(case, PixelLevelMAP)().cuda()
@@ -242,6 +242,7 @@ class Validator(lightning.LightningModule):
             self.log_dict(self.metric.compute())
 
 
+@pytest.mark.real_cuda
 @pytest.mark.parametrize("precision", ["32-true", "bf16-true"])
 def test_inside_lightning(name, precision, device):
     module, loader = Validator(name), torch.utils.data.DataLoader(range(20), 5)
