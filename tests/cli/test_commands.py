@@ -59,7 +59,7 @@ def test_map_with_every_output(tmp_path, monkeypatch, cli):
     assert all(title in text for title in ("Why each level loses", "Paired difference", "At a score of 0.4", "big dog"))
     assert {"map_tiny", "map_75", "mar_1"} <= {*data["summary"]}
     assert data["tables"]["at_score"][-1]["tp"] == 1
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+    assert {path.name for path in (tmp_path / "out").glob("[!.]*")} == {
         "page.html",
         "levels.csv",
         *(f"{name}.csv" for name in data["tables"]),
@@ -74,7 +74,7 @@ def test_map_with_every_output(tmp_path, monkeypatch, cli):
         ("--iou-thresholds 50", "iou_thresholds must be"),
         ("--report truth.json", "must end in .html"),
         ("--maps nowhere", "nowhere"),
-        ("--truth nowhere.json", "does not exist"),
+        ("--baseline nowhere.json", "does not exist"),
         ("--recall 80", "recall must be"),
         ("--inclusive", "does not hold corners"),
     ],
@@ -82,6 +82,34 @@ def test_map_with_every_output(tmp_path, monkeypatch, cli):
 def test_mistakes_end_in_one_line(more, message, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(samples.write_all(tmp_path))
     assert message in cli("map", "--truth", "truth.json", "--predictions", "found.json", *more.split(), fails=True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "map --truth a --predictions b --predictions c",
+        "map --truth a --predictions b --protocol pixel --protocol=coco",
+        "map --truth a --predictions b --inclusive --inclusive truth",
+        "score a --root b --split test --split val",
+        "score a --root b --csv c --csv d",
+        "predict a b --top 3 --top 5",
+        "download a --checksum b --checksum c",
+    ],
+)
+def test_an_option_with_one_value_cannot_be_repeated(line, cli):
+    assert "can be given only once" in cli(*line.split(), fails=True)
+
+
+def test_a_second_baseline_is_not_dropped(cli):
+    line = "map --truth a --predictions b --baseline c --baseline d"
+    assert "--baseline can be given only once" in cli(*line.split(), fails=True)
+
+
+def test_a_repeated_list_option_keeps_all_values(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(samples.write_all(tmp_path))
+    line = ["map", "--truth", "truth.json", "--predictions", "found.json", "--json"]
+    assert cli(*line, "--levels", 64, "--levels", 256) == cli(*line, "--levels", 64, 256)
+    assert cli(*line, "--levels", 64, "--levels", 256) != cli(*line, "--levels", 256)
 
 
 def test_score_with_every_output(demo, tmp_path, cli):
