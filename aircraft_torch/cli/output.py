@@ -2,13 +2,31 @@
 
 import argparse
 import json
+import os
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from aircraft_torch.errors import InputError
-from aircraft_torch.reports.table import Table, plain, save_tables
+from aircraft_torch.cli.destinations import check_page, check_tables, save_tables
+from aircraft_torch.reports.table import Table, plain
+
+# The tables that `--csv` can write, so that a clash with a user's file is found before the work.
+TABLE_NAMES = {
+    "score": ("levels", "worst_classes", "confused_pairs", "error_reach", "classes", "confusion"),
+    "map": (
+        "levels",
+        "intervals",
+        "comparison",
+        "smallest_size",
+        "recall_by_size",
+        "errors",
+        "worst_images",
+        "at_score",
+        "best_f1",
+        "classes",
+    ),
+}
 
 
 def add_output_options(parser: argparse.ArgumentParser, explains: str) -> None:
@@ -24,22 +42,33 @@ def add_output_options(parser: argparse.ArgumentParser, explains: str) -> None:
 
 
 def check_output(options: argparse.Namespace) -> None:
-    """Fail before the work, not after it. The suffix keeps a slip from replacing an input file."""
+    """Raise before the work if `--csv` or `--report` cannot be written, or would replace a file of the user's."""
+    inputs = _input_files(options)
+    if options.csv is not None:
+        check_tables(options.csv, TABLE_NAMES[options.command], inputs)
     if options.report is not None:
-        if options.report.suffix.lower() not in (".html", ".htm"):
-            raise InputError(f"the report's name must end in .html: {options.report}")
+        check_page(options.report, inputs)
         import_module("aircraft_torch.reports.plots")
 
 
-def _given_settings(options: argparse.Namespace) -> dict[str, str]:
-    """The options that shape the result, for a page to record."""
+def _given_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """The options that shape the result."""
     outputs = ("run", "rest", "command", "json", "csv", "report", "by_class", "explain")
-    given = {
+    return {
         key: value
         for key, value in vars(options).items()
         if key not in outputs and value is not None and value is not False
     }
-    return {key.replace("_", " "): str(value) for key, value in given.items()}
+
+
+def _input_files(options: argparse.Namespace) -> list[Path]:
+    """Every file that an option names, other than the output options."""
+    files = []
+    for setting in _given_settings(options).values():
+        values = setting if isinstance(setting, list) else [setting]
+        # Unlike `Path.is_file`, this does not raise for text that is too long to be a file's name.
+        files += [Path(value) for value in map(str, values) if os.path.isfile(value)]  # noqa: PTH113
+    return files
 
 
 def emit(
@@ -50,14 +79,13 @@ def emit(
     lead: str = "",
     **page: Any,
 ) -> None:
-    """Write the files that were asked for, then print the report and the `shown` tables.
-
-    The files come first, since a reader such as `head` may end the program by closing its output.
-    """
+    """Write the files that were asked for, then print the report and the `shown` tables."""
+    check_output(options)  # a file may have appeared during the work
     if options.csv is not None:
-        save_tables(tables, options.csv)
+        save_tables(tables, options.csv, _input_files(options))
     if options.report is not None:
-        report.save_html(options.report, _given_settings(options), **page)
+        settings = {key.replace("_", " "): str(value) for key, value in _given_settings(options).items()}
+        report.save_html(options.report, settings, **page)
     if options.json:
         extra = {"tables": {key: plain(tables[key]) for key in shown}} if shown else {}
         print(json.dumps(report.to_dict() | extra))

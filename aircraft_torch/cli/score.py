@@ -29,6 +29,11 @@ def add_commands(commands: Any) -> None:
 def _score(options: argparse.Namespace) -> None:
     check_output(options)
     report = aircraft_torch.evaluate_triplet_file(options.triplets, options.root, options.split, options.level)
-    shown = ["levels"] * (options.explain and options.json)
-    shown += ["error_reach", "worst_classes", "confused_pairs"] * options.explain + ["classes"] * options.by_class
+    shown = []
+    if options.explain and options.json:
+        shown.append("levels")  # the text output always has this table
+    if options.explain:
+        shown += ["error_reach", "worst_classes", "confused_pairs"]
+    if options.by_class:
+        shown.append("classes")
     emit(options, report, report.tables() if shown or options.csv else {}, shown)
