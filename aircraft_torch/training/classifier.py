@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import torch
 from lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torchmetrics.utilities.distributed import gather_all_tensors
 
@@ -15,9 +15,9 @@ from aircraft_torch.errors import InputError
 from aircraft_torch.functional.hierarchy import Hierarchy
 from aircraft_torch.metrics.accuracy import HierarchyAccuracy, MeanClassAccuracy
 from aircraft_torch.training.augmentation import Preprocessing
+from aircraft_torch.training.checkpoint import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from aircraft_torch.training.loader import Batch
-from aircraft_torch.training.network import create_network
-from aircraft_torch.training.predictor import CHECKPOINT_FORMAT, CHECKPOINT_KEY
+from aircraft_torch.training.network import create_network, create_network_for_crop
 
 
 class AircraftClassifier(LightningModule):
@@ -60,21 +60,27 @@ class AircraftClassifier(LightningModule):
         self._tested: list[tuple[Tensor, Tensor]] = []
         self.test_scores = self.test_indices = torch.empty(0)
 
-    def _build(self, hierarchy: Hierarchy, pretrained: bool) -> None:
-        options, classes = self.hparams, len(hierarchy.classes("variant"))
+    def _attach(self, hierarchy: Hierarchy, network: nn.Module, img_size: tuple[int, int] | None) -> None:
         self.hierarchy = hierarchy
-        self.network = create_network(
-            options["arch"], classes, pretrained and options["pretrained"], options["weights"] if pretrained else None
-        )
-        self.train_accuracy = MeanClassAccuracy(classes)
-        self.val_accuracy, self.test_accuracy = HierarchyAccuracy(hierarchy), HierarchyAccuracy(hierarchy)
+        self.network = network
+        self.img_size = img_size
+        self.train_accuracy = MeanClassAccuracy(len(hierarchy.classes("variant")))
+        self.val_accuracy = HierarchyAccuracy(hierarchy)
+        self.test_accuracy = HierarchyAccuracy(hierarchy)
 
     def setup(self, stage: str) -> None:
         """Make the network, and have the data normalised as its weights expect."""
         data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
         annotations = data.annotations()
         if self.hierarchy is None:
-            self._build(annotations.hierarchy, pretrained=True)
+            network, img_size = create_network_for_crop(
+                self.hparams["arch"],
+                len(annotations.classes("variant")),
+                data.preprocessing.crop,
+                self.hparams["pretrained"],
+                self.hparams["weights"],
+            )
+            self._attach(annotations.hierarchy, network, img_size)
         if stage == "fit" and self.hparams["compile"]:
             # A compiled bound method is no submodule, so checkpoints keep their plain keys. CUDA graphs
             # reuse their memory at every step, which gradients that accumulate cannot allow.
@@ -181,17 +187,22 @@ class AircraftClassifier(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Add all that `Predictor` needs, as plain data."""
         if self.hierarchy is not None:
-            about = {"arch": self.hparams["arch"], "hierarchy": self.hierarchy.to_dict(), "synthetic": self.synthetic}
             checkpoint[CHECKPOINT_KEY] = {
-                "format": CHECKPOINT_FORMAT,
-                **about,
+                "format": 1 if self.img_size is None else CHECKPOINT_FORMAT,
+                "arch": self.hparams["arch"],
+                "img_size": self.img_size,
+                "hierarchy": self.hierarchy.to_dict(),
+                "synthetic": self.synthetic,
                 "preprocessing": asdict(self.preprocessing),
             }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Make the network for `load_from_checkpoint`, which has no data to ask."""
-        hierarchy = Hierarchy(**checkpoint[CHECKPOINT_KEY]["hierarchy"])
+        about = checkpoint[CHECKPOINT_KEY]
+        hierarchy = Hierarchy(**about["hierarchy"])
         if self.hierarchy is None:
-            self._build(hierarchy, pretrained=False)
+            img_size = about.get("img_size")
+            network = create_network(self.hparams["arch"], len(hierarchy.classes("variant")), img_size=img_size)
+            self._attach(hierarchy, network, img_size)
         elif self.hierarchy != hierarchy:
             raise InputError("the checkpoint was trained on other classes than the data has")

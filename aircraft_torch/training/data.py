@@ -26,7 +26,7 @@ class AircraftDataModule(LightningDataModule):
     Args:
         root: The dataset's root. If null, the package draws its synthetic demo set.
         download: Fetch the dataset if it is not in root.
-        train_split: The split to learn from.
+        train_split: The split to learn from. If null, trainval, or the half of it that is not val_split.
         val_split: A split to watch after each epoch, or null. It cannot be test, or share images with train_split.
         resize: Height and width to which whole images are resized; one number for a square.
         crop: Height and width of the network's input; one number for a square.
@@ -41,7 +41,7 @@ class AircraftDataModule(LightningDataModule):
         self,
         root: str | None = None,
         download: bool = False,
-        train_split: str = "trainval",
+        train_split: str | None = None,
         val_split: str | None = None,
         resize: int | tuple[int, int] = (72, 108),
         crop: int | tuple[int, int] = (64, 96),
@@ -52,6 +52,8 @@ class AircraftDataModule(LightningDataModule):
         seed: int = 0,
     ) -> None:
         super().__init__()
+        if train_split is None:
+            train_split = {"val": "train", "train": "val"}.get(val_split or "", "trainval")
         if "test" in (check_split(train_split), val_split and check_split(val_split)):
             raise InputError("the test split is scored once at the end, and can neither be learnt from nor watched")
         if val_split is not None and {train_split, val_split} != {"train", "val"}:

@@ -1,5 +1,6 @@
 """timm networks with a head for our classes."""
 
+from contextlib import suppress
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -8,23 +9,77 @@ import torch
 from torch import nn
 
 from aircraft_torch.errors import InputError, needs_extra
+from aircraft_torch.training.checkpoint import check_weights_file
 
 with needs_extra("train"):
     import timm
     from safetensors import SafetensorError
 
+# timm's models reject an input size in many ways, when they are made or when they run.
+_SIZE_ERRORS = (AssertionError, RuntimeError, TypeError, ValueError, ArithmeticError, LookupError)
 
-def create_network(arch: str, classes: int, pretrained: bool = False, weights: str | None = None) -> nn.Module:
-    """A channels-last network. Its weights are random, the hub's, or a local file's; the head is new either way."""
-    if weights is not None and not Path(weights).is_file():
-        raise InputError(f"the weights file {weights} does not exist")
+
+def create_network(
+    arch: str,
+    classes: int,
+    pretrained: bool = False,
+    weights: str | None = None,
+    img_size: tuple[int, int] | None = None,
+) -> nn.Module:
+    """A channels-last network. Its weights are random, the hub's, or a local file's; the head is new either way.
+
+    `img_size` is the (height, width) for a model with a fixed input size, such as a ViT, in place of its own.
+    """
+    if weights is not None:
+        if not Path(weights).is_file():
+            raise InputError(f"the weights file {weights} does not exist")
+        check_weights_file(weights)
     source = None if weights is None else {"file": weights}
+    size_option: dict[str, Any] = {} if img_size is None else {"img_size": img_size}
     try:
         network: Any = timm.create_model(
-            arch, pretrained or weights is not None, pretrained_cfg_overlay=source, num_classes=classes
+            arch, pretrained or weights is not None, pretrained_cfg_overlay=source, num_classes=classes, **size_option
         )
     except (RuntimeError, OSError, UnpicklingError, EOFError, SafetensorError) as error:
         raise InputError(
-            f"timm could not make {arch!r} (offline, give its weights as a file): {str(error).partition(chr(10))[0]}"
+            f"timm could not make {arch!r} (offline, give its weights as a file): {first_line(error)}"
         ) from error
     return network.to(memory_format=torch.channels_last)
+
+
+def create_network_for_crop(
+    arch: str, classes: int, crop: tuple[int, int], pretrained: bool, weights: str | None
+) -> tuple[nn.Module, tuple[int, int] | None]:
+    """A network that takes inputs of the size `crop`, and the `img_size` with which it was made.
+
+    A trial run decides whether `img_size` is needed. timm's `fixed_input_size` flag is also set for models that
+    take any size, and those keep their pretrained position embeddings as they are.
+    """
+    network: Any = create_network(arch, classes, pretrained, weights)
+    native_height, native_width = network.pretrained_cfg["input_size"][1:]
+    with suppress(*_SIZE_ERRORS):
+        _run_once(network, crop)
+        return network, None
+    try:
+        network = create_network(arch, classes, pretrained, weights, img_size=crop)
+        _run_once(network, crop)
+    except _SIZE_ERRORS as error:
+        raise InputError(
+            f"{arch} cannot take a crop of {crop[0]}×{crop[1]}: "
+            f"set data.crop to its own size of {native_height}×{native_width}, and data.resize to at least that"
+        ) from error
+    return network, crop
+
+
+@torch.no_grad()
+def _run_once(network: nn.Module, size: tuple[int, int]) -> None:
+    """Evaluation mode leaves the batch statistics and the random number generator untouched."""
+    parameter = next(network.parameters())
+    network.eval()
+    network(parameter.new_zeros(1, 3, *size))
+    network.train()
+
+
+def first_line(error: Exception) -> str:
+    """The start of another library's message, for an error of one line."""
+    return str(error).partition("\n")[0]

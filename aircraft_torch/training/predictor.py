@@ -1,6 +1,5 @@
 """Classify photographs with a training checkpoint."""
 
-import pickle
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,10 +11,8 @@ from aircraft_torch.errors import InputError
 from aircraft_torch.formats.files import PathLike
 from aircraft_torch.functional.hierarchy import LEVELS, Hierarchy
 from aircraft_torch.training.augmentation import Preprocessing
-from aircraft_torch.training.network import create_network
-
-CHECKPOINT_KEY = "aircraft_torch"
-CHECKPOINT_FORMAT = 1
+from aircraft_torch.training.checkpoint import CHECKPOINT_KEY, read_checkpoint
+from aircraft_torch.training.network import create_network, first_line
 
 
 class Predictor:
@@ -27,20 +24,14 @@ class Predictor:
     """
 
     def __init__(self, checkpoint: PathLike, device: torch.device | str = "cpu") -> None:
-        try:
-            stored = torch.load(checkpoint, map_location="cpu", weights_only=True)
-            about = stored[CHECKPOINT_KEY]
-        except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError):
-            raise InputError(f"{checkpoint} is not a whole checkpoint of aircraft-torch train") from None
-        if about["format"] > CHECKPOINT_FORMAT:
-            raise InputError(f"{checkpoint} was written by a newer aircraft_torch: upgrade to read it")
-        self.hierarchy, self.synthetic, self.device = (
-            Hierarchy(**about["hierarchy"]),
-            about["synthetic"],
-            torch.device(device),
-        )
+        self.device = _usable_device(device)
+        stored = read_checkpoint(checkpoint)
+        about = stored[CHECKPOINT_KEY]
+        self.hierarchy = Hierarchy(**about["hierarchy"])
+        self.synthetic = about["synthetic"]
         self.preprocessing = Preprocessing(**about["preprocessing"])
-        self.network = create_network(about["arch"], len(self.hierarchy.classes("variant")))
+        num_classes = len(self.hierarchy.classes("variant"))
+        self.network = create_network(about["arch"], num_classes, img_size=about.get("img_size"))
         self.network.load_state_dict(
             {key.removeprefix("network."): value for key, value in stored["state_dict"].items()}
         )
@@ -77,3 +68,13 @@ class Predictor:
             for result, some, chances in zip(results, order, values, strict=True):
                 result[level] = {names[i]: chance for i, chance in zip(some, chances, strict=True)}
         return results
+
+
+def _usable_device(name: torch.device | str) -> torch.device:
+    """Copy a tensor to the device and back, since each backend has its own way to say that it is missing."""
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"the device {str(name)!r} cannot be used; try 'cpu': {first_line(error)}") from error
+    return device

@@ -2,11 +2,13 @@
 
 import logging
 import os
+import signal
 import sys
 import warnings
 from argparse import ArgumentError
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +18,7 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint, ProgressBar, TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities import rank_zero_only
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from aircraft_torch.errors import InputError
 from aircraft_torch.evaluation.triplets import evaluate_triplet_file
@@ -48,10 +50,11 @@ _NOISE = (
 def train(args: Sequence[str] = ()) -> ClassificationReport | None:
     """Do what `aircraft-torch train ARGS` does, and return the test split's report (None if no test ran here)."""
     logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
-    with warnings.catch_warnings(), _settings_faults():
+    with warnings.catch_warnings(), _settings_faults(), ExitStack() as cleanup:
         for message in (*_NOISE, "LightningCLI's args parameter"):
             warnings.filterwarnings("ignore", message)
         cli = _Baseline(
+            cleanup,
             AircraftClassifier,
             AircraftDataModule,
             save_config_callback=None,
@@ -63,8 +66,11 @@ def train(args: Sequence[str] = ()) -> ClassificationReport | None:
             load_from_checkpoint_support=False,
             auto_configure_optimizers=False,
         )
-        with redirect_stdout(sys.stderr):  # progress bars
-            return cli.run_baseline()
+        try:
+            with redirect_stdout(sys.stderr):  # progress bars
+                return cli.run_baseline()
+        except SIGTERMException:  # Lightning would exit with status 0, though the run is not finished
+            raise SystemExit(128 + signal.SIGTERM) from None
 
 
 @contextmanager
@@ -83,11 +89,16 @@ def _with_saved_config(args: list[str]) -> list[str]:
         return args
     if "--out" not in words[:-1] or "--overwrite" in words:
         raise InputError("--resume needs the --out of the run to continue, and no --overwrite")
-    config = Path(words[words.index("--out") + 1]) / run_folder.CONFIG
+    folders = [value for option, value in pairwise(words) if option == "--out"]
+    config = Path(folders[-1]) / run_folder.CONFIG  # as with every setting, the last one counts
     return ["--config", str(config), *args] if config.is_file() else args
 
 
 class _Baseline(LightningCLI):
+    def __init__(self, cleanup: ExitStack, *args: Any, **kwargs: Any) -> None:
+        self._cleanup = cleanup  # holds the folder's lock until the run ends
+        super().__init__(*args, **kwargs)
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument(
             "--out", type=str | None, help="The folder for the results; by default a new one under runs."
@@ -108,16 +119,18 @@ class _Baseline(LightningCLI):
         self.out = Path(config.out or "runs")
         if _is_first_process():
             resumable = config.resume and (self.out / run_folder.CONFIG).is_file()
+            claim = run_folder.claim_folder(self.out if config.out else None, config.overwrite or resumable)
+            self.out = self._cleanup.enter_context(claim)
             if resumable:
                 self._check_same_run()
-            self.out = run_folder.claim_folder(config.out and Path(config.out), config.overwrite or resumable)
 
     def _check_same_run(self) -> None:
         """The checkpoint decides the optimiser and has seen the data, so other settings would be misreported."""
-        saved, now = (
-            yaml.safe_load(text) for text in ((self.out / run_folder.CONFIG).read_text("utf-8"), self._dump())
-        )
-        changed = ["seed_everything"] * (saved["seed_everything"] != now["seed_everything"])
+        saved = yaml.safe_load((self.out / run_folder.CONFIG).read_text("utf-8"))
+        now = yaml.safe_load(self._dump())
+        if not isinstance(saved, dict) or not saved.keys() >= {"seed_everything", "model", "data"}:
+            raise InputError(f"{self.out / run_folder.CONFIG} is not the whole configuration of a run to resume")
+        changed = [] if saved["seed_everything"] == now["seed_everything"] else ["seed_everything"]
         for group in ("model", "data"):
             changed += [
                 f"{group}.{key}" for key in now[group].keys() - _MAY_CHANGE if saved[group].get(key) != now[group][key]
@@ -133,7 +146,9 @@ class _Baseline(LightningCLI):
     def instantiate_classes(self) -> None:
         # The inherited method calls the parser by a name that jsonargparse 5 lacks.
         self.config_init = self.parser.instantiate(self.config)
-        self.model, self.datamodule = self.config_init.model, self.config_init.data
+        self.model = self.config_init.model
+        self.datamodule = self.config_init.data
+        self.config.data.train_split = self.datamodule.train_split  # the results name the split that was used
         self.trainer = self.instantiate_trainer()
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
@@ -209,8 +224,9 @@ class _Baseline(LightningCLI):
 
 class _TidyProgressBar(TQDMProgressBar):
     def on_exception(self, *_: Any) -> None:
-        if self._train_progress_bar is not None:
-            self._train_progress_bar.close()  # so that the error is the last line
+        for bar in (self._test_progress_bar, self._val_progress_bar, self._train_progress_bar):
+            if bar is not None:
+                bar.close()  # so that the error is the last line
 
 
 class _LastEpoch(ModelCheckpoint):
@@ -219,7 +235,8 @@ class _LastEpoch(ModelCheckpoint):
 
 def _is_first_process() -> bool:
     """Known from the launcher's environment, before there is a trainer to ask."""
-    return getattr(rank_zero_only, "rank", 0) == 0
+    # When Lightning is the launcher, the first process of every node starts with a DDP rank of 0.
+    return getattr(rank_zero_only, "rank", 0) == 0 and ("RANK" in os.environ or os.environ.get("NODE_RANK", "0") == "0")
 
 
 def _listed(value: Any) -> list[Any]:

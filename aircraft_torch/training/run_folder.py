@@ -1,31 +1,51 @@
 """The folder that a training run writes, and the Lightning parts that write it."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from aircraft_torch.errors import InputError
 from aircraft_torch.formats.files import replacing, write_text
 from aircraft_torch.reports.table import Table, plain
+from aircraft_torch.training.checkpoint import read_checkpoint
 
 CONFIG, CHECKPOINT, LOG = "config.yaml", "last.ckpt", "log.csv"
 PREDICTIONS, METRICS, REPORT = "predictions.csv", "metrics.json", "report.html"
+LOCK = ".aircraft-torch-run.lock"
 
 
-def claim_folder(out: Path | None, overwrite: bool) -> Path:
-    """A folder for a new run: `out` if it is new or empty, or the next free one under `runs`."""
-    if out is None:
-        return _new_numbered_folder()
-    if out.exists() and any(out.iterdir()) and not overwrite:
+@contextmanager
+def claim_folder(out: Path | None, overwrite: bool) -> Iterator[Path]:
+    """Hold a folder for one run: `out` if it is new or empty, or the next free one under `runs`.
+
+    The operating system releases the lock when the process ends, so a killed run does not block the next.
+    """
+    folder = _new_numbered_folder() if out is None else out
+    folder.mkdir(parents=True, exist_ok=True)
+    if not overwrite and not (folder / LOCK).exists():
+        _check_empty(folder)  # a folder of other files is refused before it gains a lock file
+    try:
+        lock = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"another run is writing to {folder}: wait for it to end, or pass another --out") from None
+    with lock:
+        if not overwrite:
+            _check_empty(folder)
+        yield folder
+
+
+def _check_empty(folder: Path) -> None:
+    if any(path.name != LOCK for path in folder.iterdir()):
         raise InputError(
-            f"{out} is not empty: pass --resume to continue its run, --overwrite to replace it, or another --out"
+            f"{folder} is not empty: pass --resume to continue its run, --overwrite to replace it, or another --out"
         )
-    out.mkdir(parents=True, exist_ok=True)
-    return out
 
 
 def _new_numbered_folder() -> Path:
@@ -52,13 +72,17 @@ def write_json(path: Path, data: Any) -> None:
 
 
 class WholeCheckpoints(TorchCheckpointIO):
-    """A checkpoint replaces the one before it only once it is whole."""
+    """A checkpoint replaces the one before it only once it is whole, and is checked when it is read."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         """Write beside `path`, and rename."""
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with replacing(Path(path)) as file:
             torch.save(checkpoint, file)
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        """Read the checkpoint of `--resume` onto the CPU, as Lightning does."""
+        return read_checkpoint(path)
 
 
 class EpochLog(Callback):

@@ -6,6 +6,8 @@ import signal
 import socket
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import lightning
@@ -14,10 +16,12 @@ import torch
 import yaml
 from PIL import ExifTags, Image
 
-from aircraft_torch import FGVCAircraft, Predictor, evaluate_triplet_file
+from aircraft_torch import FGVCAircraft, InputError, Predictor, evaluate_triplet_file
 from aircraft_torch.cli.main import main
 from aircraft_torch.training.classifier import AircraftClassifier
 from aircraft_torch.training.network import create_network
+from aircraft_torch.training.run import _is_first_process
+from aircraft_torch.training.run_folder import claim_folder
 from tests.conftest import REPOSITORY, run_python
 
 
@@ -42,7 +46,7 @@ def run(demo, tmp_path_factory):
 
 def test_the_files_and_what_is_printed_agree_and_the_seed_repeats_them(run, demo, tmp_path, cli):
     printed = cli("train", "--config", run / "config.yaml", "--out", tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {
         "config.yaml",
         "last.ckpt",
         "log.csv",
@@ -92,13 +96,138 @@ def test_the_checkpoint_loads_in_lightning(run):
 def test_an_existing_out_is_never_overwritten_unasked(run, demo, tmp_path, cli):
     out = shutil.copytree(run, tmp_path / "out")
     (out / "notes.txt").write_text("mine")
-    before = {path: path.read_bytes() for path in out.iterdir()}
+    before = {path: path.read_bytes() for path in out.glob("[!.]*")}
     assert "--resume" in cli(*tiny(demo, "--out", out), fails=True)
     assert "do not fill" in cli(*tiny(demo, "--out", out, "--overwrite", "--data.batch_size=999"), fails=True)
     assert "timm could not make" in cli(*tiny(demo, "--out", out, "--overwrite", "--model.arch=resnot"), fails=True)
-    assert {path: path.read_bytes() for path in out.iterdir()} == before
+    assert {path: path.read_bytes() for path in out.glob("[!.]*")} == before
     cli(*tiny(demo, "--out", out, "--overwrite", "--seed_everything=1"))
     assert [path.name for path, content in before.items() if path.read_bytes() == content] == ["notes.txt"]
+
+
+@pytest.mark.parametrize("option", [[], ["--overwrite"], ["--resume"]])
+def test_a_folder_takes_one_run_at_a_time(option, demo, tmp_path, cli):
+    with claim_folder(tmp_path, overwrite=False):  # a run that has not written anything yet
+        assert "another run is writing" in cli(*tiny(demo, "--out", tmp_path, *option), fails=True)
+    assert not list(tmp_path.glob("[!.]*"))
+
+
+class ClaimDuringTest(lightning.Callback):
+    def on_test_end(self, trainer, _):
+        with claim_folder(Path(trainer.default_root_dir), overwrite=True):
+            pass
+
+
+def test_a_run_holds_its_folder_to_the_end_and_releases_it_after_an_error(demo, tmp_path, cli):
+    line = tiny(demo, "--out", tmp_path, f"--trainer.callbacks+={__name__}.ClaimDuringTest")
+    assert "another run is writing" in cli(*line, fails=True)
+    assert (tmp_path / "last.ckpt").is_file()
+    cli(*tiny(demo, "--out", tmp_path, "--overwrite"))
+
+
+def test_only_the_first_node_claims_the_folder(monkeypatch):
+    assert _is_first_process()
+    monkeypatch.setenv("NODE_RANK", "1")
+    assert not _is_first_process()
+
+
+def test_a_folder_of_other_files_is_left_as_it_is(demo, tmp_path, cli):
+    (tmp_path / "config.yaml").write_text("model: {lr: 0.5}")
+    assert "not empty" in cli(*tiny(demo, "--out", tmp_path), fails=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["config.yaml"]
+    assert "not the whole configuration" in cli(*tiny(demo, "--out", tmp_path, "--resume"), fails=True)
+
+
+def test_resume_takes_the_settings_of_the_last_out(run, tmp_path, cli):
+    out = shutil.copytree(run, tmp_path / "out")
+    cli("train", "--out", tmp_path / "other", "--out", out, "--resume")
+    assert (out / "predictions.csv").read_text() == (run / "predictions.csv").read_text()
+
+
+class Terminate(lightning.Callback):
+    def on_train_batch_end(self, *_):
+        signal.raise_signal(signal.SIGTERM)
+
+
+def test_a_terminated_run_does_not_report_success(demo, tmp_path):
+    line = tiny(demo, "--out", tmp_path, f"--trainer.callbacks+={__name__}.Terminate")
+    ended = subprocess.run([sys.executable, "-m", "aircraft_torch", *line], cwd=REPOSITORY, capture_output=True)
+    assert ended.returncode == 128 + signal.SIGTERM, ended.stderr
+
+
+def zero_a_tensor(path):
+    """Damage that `torch.load` does not notice."""
+    with zipfile.ZipFile(path) as archive:
+        tensors = [member for member in archive.infolist() if "/data/" in member.filename]
+        values = archive.read(max(tensors, key=lambda member: member.file_size))
+    path.write_bytes(path.read_bytes().replace(values, bytes(len(values))))
+    torch.load(path, weights_only=True)
+
+
+DAMAGE = {
+    "zeroed": zero_a_tensor,
+    "cut": lambda path: os.truncate(path, path.stat().st_size // 2),
+    "empty": lambda path: os.truncate(path, 0),
+    "of another program": lambda path: torch.save({"state_dict": {}}, path),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_checkpoint_is_refused_wherever_it_is_read(damage, run, demo, tmp_path, cli):
+    out = shutil.copytree(run, tmp_path / "out")
+    DAMAGE[damage](out / "last.ckpt")
+    with pytest.raises(InputError, match="not a whole checkpoint"):
+        Predictor(out / "last.ckpt")
+    assert "not a whole checkpoint" in cli("predict", out / "last.ckpt", next(demo.rglob("*.jpg")), fails=True)
+    assert "not a whole checkpoint" in cli("train", "--out", out, "--resume", fails=True)
+    assert (out / "metrics.json").is_file()
+
+
+def test_damaged_pretrained_weights_are_refused(tmp_path):
+    torch.save(create_network("test_resnet", 1000).state_dict(), tmp_path / "weights.pth")
+    zero_a_tensor(tmp_path / "weights.pth")
+    with pytest.raises(InputError, match="is damaged"):
+        create_network("test_resnet", 12, weights=str(tmp_path / "weights.pth"))
+
+
+@pytest.mark.parametrize("name", ["cuda:99", "gpu", "meta", "hpu", *([] if torch.cuda.is_available() else ["cuda"])])
+def test_predict_on_a_device_that_cannot_be_used(name, run, demo, cli):
+    line = cli("predict", run / "last.ckpt", next(demo.rglob("*.jpg")), "--device", name, fails=True)
+    assert f"the device '{name}' cannot be used" in line
+
+
+def test_a_model_with_a_fixed_input_size_takes_the_crop(demo, tmp_path, cli):
+    torch.save(create_network("test_vit", 1000).state_dict(), tmp_path / "160x160.pth")
+    out = tmp_path / "out"
+    settings = ["--model.arch=test_vit", "--data.resize=[36,54]", "--data.crop=[32,48]"]
+    cli(*tiny(demo, "--out", out, "--model.weights", tmp_path / "160x160.pth", *settings))
+    cli("train", "--out", out, "--resume", "--trainer.max_epochs=4")
+    report = evaluate_triplet_file(out / "predictions.csv", demo)
+    paths = [report.annotations.image_path(name) for name in report.images]
+    assert torch.allclose(Predictor(out / "last.ckpt").probabilities(paths), report.scores.float(), atol=1e-5)
+    model = AircraftClassifier.load_from_checkpoint(out / "last.ckpt", map_location="cpu", weights_only=True)
+    assert model(torch.rand(2, 3, 32, 48)).shape == (2, 12)
+
+
+def test_checkpoints_of_format_1_load_and_newer_ones_are_refused(run, tmp_path, cli):
+    out = shutil.copytree(run, tmp_path / "out")
+    stored = torch.load(out / "last.ckpt", weights_only=True)
+    assert stored["aircraft_torch"]["format"] == 1
+    del stored["aircraft_torch"]["img_size"]
+    torch.save(stored, out / "last.ckpt")
+    images = torch.rand(2, 3, 32, 32)
+    assert torch.equal(Predictor(out / "last.ckpt").network(images), Predictor(run / "last.ckpt").network(images))
+    cli("train", "--out", out, "--resume", "--trainer.max_epochs=4")
+
+    stored["aircraft_torch"]["format"] = 3
+    torch.save(stored, out / "last.ckpt")
+    assert "newer aircraft_torch" in cli("train", "--out", out, "--resume", fails=True)
+
+
+def test_a_validation_split_is_left_out_of_training(demo, tmp_path, cli):
+    cli(*tiny(demo, "--out", tmp_path, "--data.val_split=val"))
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["data"]["train_split"] == "train"
+    assert torch.load(tmp_path / "last.ckpt", weights_only=True)["global_step"] == 3 * (24 // 5)
 
 
 class DieWhileSaving(lightning.Callback):
@@ -126,12 +255,13 @@ def test_a_killed_run_resumes_to_the_same_result(run, demo, tmp_path, cli):
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        ("--data.val_split=val", "trainval and val overlap"),
+        ("--data.train_split=trainval --data.val_split=val", "trainval and val overlap"),
         ("--data.train_split=train --data.val_split=test", "test split is scored once"),
         ("--data.train_split=test", "test split is scored once"),
         ("--data.crop=40", "must fit"),
         ("--model.lr=1e30", "finite"),
         ("--model.weights=nowhere.pt", "does not exist"),
+        ("--model.arch=inception_v3", "inception_v3 cannot take a crop of 32×32: set data.crop to its own size of 299"),
         ("--trainer.devices=0", "devices"),
         ("--model.colour=red", "colour"),
         ("--model.lr=-1", "negative"),
