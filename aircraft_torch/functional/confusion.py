@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor
 
+from aircraft_torch.errors import LimitError
 from aircraft_torch.functional.hierarchy import without_nan
 
 UNCLASSIFIED = -1
+MAX_MATRIX_CLASSES = 25_000  # a matrix of 5 GB, with room for the 21,841 classes of ImageNet-21k
 
 
 def classify(scores: Tensor) -> Tensor:
@@ -31,5 +33,10 @@ def class_accuracy(predicted: Tensor, target: Tensor, classes: int) -> Tensor:
 
 def confusion_counts(predicted: Tensor, target: Tensor, classes: int) -> Tensor:
     """`[C, C + 1]` int64: rows are true classes, columns predicted ones, and the last column is the unclassified."""
+    if classes > MAX_MATRIX_CLASSES:
+        raise LimitError(
+            f"a confusion matrix of {classes:,} classes would take {8 * classes**2 / 1e9:,.0f} GB, "
+            f"and the limit is {MAX_MATRIX_CLASSES:,} classes: per_class() has no such limit"
+        )
     cell = predicted.remainder(classes + 1).add_(target, alpha=classes + 1)
     return torch.bincount(cell, minlength=classes * (classes + 1)).view(classes, classes + 1)

@@ -144,7 +144,7 @@ class MeanClassAccuracy(_DecisionMetric):
         """`[C, C]` counts, with true classes as rows. Like `compute`, call it on every rank.
 
         With `normalize`, each row is divided by its class's number of images, the unclassified included,
-        so that the diagonal is `per_class()`.
+        so that the diagonal is `per_class()`. More than 25,000 classes raise a `LimitError`.
         """
         predicted, target = self._gathered(self._samples)
         counts = confusion_counts(predicted, target, self.num_classes)

@@ -1,5 +1,6 @@
 """Everything that can be said about one classification result on FGVC-Aircraft."""
 
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,8 @@ SYNTHETIC_NOTE = "Synthetic data: these aircraft are drawn, and the figures say 
 class ClassificationReport:
     """The official figures at one level, and what explains them. `evaluate_triplets` makes one.
 
+    The scores may be on any device. The report keeps them, and all its tensors, on the CPU.
+
     Attributes:
         mean_class_accuracy: the official score.
         unclassified: how many of the split's images have no score.
@@ -36,11 +39,18 @@ class ClassificationReport:
     def __init__(
         self, annotations: Annotations, split: str, level: str, scores: Tensor, scored_level: str, skipped: int = 0
     ) -> None:
-        self.annotations, self.split, self.level, self.skipped = annotations, split, level, skipped
-        self._given, self._given_level = scores, scored_level
-        truth = annotations.labels(scored_level, split)
-        self.classes, self.images = annotations.classes(level), list(truth)
-        self.scores, self.target = scores, torch.tensor(list(truth.values()), dtype=torch.int64, device=scores.device)
+        scores = scores.detach().cpu()
+        labels = annotations.labels(scored_level, split)
+        self.annotations = annotations
+        self.split = split
+        self.level = level
+        self.skipped = skipped
+        self.classes = annotations.classes(level)
+        self.images = list(labels)
+        self.scores = scores
+        self.target = torch.tensor(list(labels.values()), dtype=torch.int64, device="cpu")
+        self._given = scores
+        self._given_level = scored_level
         if level != scored_level:
             self.scores = annotations.hierarchy.roll_up(scores, scored_level, level)
             self.target = annotations.hierarchy.parents(scored_level, level)[self.target]
@@ -48,7 +58,7 @@ class ClassificationReport:
         self.accuracy = class_accuracy(self.predicted, self.target, len(self.classes))
         self.mean_class_accuracy = self.accuracy.nanmean().item()
         self.unclassified = int((self.predicted == UNCLASSIFIED).sum())
-        self._counts = confusion_counts(self.predicted, self.target, len(self.classes))
+        self._class_sizes = torch.bincount(self.target, minlength=len(self.classes))
 
     def at(self, level: str) -> "ClassificationReport":
         """The same predictions at another level, which cannot be finer than their labels."""
@@ -62,12 +72,28 @@ class ClassificationReport:
     @property
     def confusion(self) -> Tensor:
         """`[classes, classes]` in class order, each row divided by its true class's number of images."""
-        return self._counts[:, :-1].double() / self._counts.sum(1, keepdim=True)
+        counts = confusion_counts(self.predicted, self.target, len(self.classes))
+        return counts[:, :-1].double() / self._class_sizes[:, None]
+
+    def _occupied_cells(self) -> list[dict[str, Any]]:
+        """The confusion matrix's cells that are not empty, row by row. The matrix itself may be too large to make."""
+        class_sizes = self._class_sizes.tolist()
+        counts = Counter(zip(self.target.tolist(), self.predicted.tolist(), strict=True))
+        return [
+            {
+                "class": self.classes[target],
+                "taken_for": self.classes[predicted],
+                "images": count,
+                "share_of_class": count / class_sizes[target],
+            }
+            for (target, predicted), count in sorted(counts.items())
+            if predicted != UNCLASSIFIED
+        ]
 
     def per_class(self) -> Table:
         """Accuracy, AP and the ROC's equal error rate for each class."""
         columns = {"accuracy": self.accuracy, "ap": self.curves.ap, "roc_eer": self.curves.equal_error_rate}
-        return Table(f"By {self.level}", {"class": self.classes, "images": self._counts.sum(1), **columns})
+        return Table(f"By {self.level}", {"class": self.classes, "images": self._class_sizes, **columns})
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, with None for what is undefined."""
@@ -90,7 +116,7 @@ class ClassificationReport:
         rows = []
         for level in LEVELS[LEVELS.index(self._given_level) :]:
             report = self if level == self.level else self.at(level)
-            low, high = class_mean_interval(report.accuracy, report._counts.sum(1), confidence)
+            low, high = class_mean_interval(report.accuracy, report._class_sizes, confidence)
             rows.append(
                 {
                     "level": level,
@@ -111,13 +137,9 @@ class ClassificationReport:
 
     def confused_pairs(self, count: int = 10) -> Table:
         """The pairs in which the largest share of one class is taken for the other."""
-        shares = self.confusion.nan_to_num().fill_diagonal_(0).view(-1)
-        cells = shares.argsort(descending=True, stable=True)[: min(count, int((shares > 0).sum()))]
-        true, taken = cells // len(self.classes), cells % len(self.classes)
-        names = {key: [self.classes[i] for i in side.tolist()] for key, side in (("class", true), ("taken_for", taken))}
-        return Table(
-            "Most confused pairs", {**names, "images": self._counts[true, taken], "share_of_class": shares[cells]}
-        )
+        rows = [row for row in self._occupied_cells() if row["class"] != row["taken_for"]]
+        rows.sort(key=lambda row: row["share_of_class"], reverse=True)
+        return Table.of_rows("Most confused pairs", ["class", "taken_for", "images", "share_of_class"], rows[:count])
 
     def error_reach(self) -> Table:
         """How far the errors go. Those within the manufacturer include those within the family."""
@@ -142,10 +164,10 @@ class ClassificationReport:
 
     def confusion_cells(self) -> Table:
         """The cells of `ordered_confusion` that are not empty."""
-        names, shares = self.ordered_confusion()
-        true, taken = (shares > 0).nonzero().T
-        pairs = {"class": [names[i] for i in true.tolist()], "taken_for": [names[i] for i in taken.tolist()]}
-        return Table("Confusion matrix", {**pairs, "share_of_class": shares[true, taken]})
+        order = self.annotations.hierarchy.order(self.level)
+        position = {self.classes[index]: place for place, index in enumerate(order)}
+        rows = sorted(self._occupied_cells(), key=lambda row: (position[row["class"]], position[row["taken_for"]]))
+        return Table.of_rows("Confusion matrix", ["class", "taken_for", "share_of_class"], rows)
 
     def tables(self) -> dict[str, Table]:
         """All tables by name."""

@@ -9,6 +9,7 @@ from torchmetrics.functional.classification import multiclass_accuracy
 
 from aircraft_torch import HierarchyAccuracy, InputError, MeanClassAccuracy
 from aircraft_torch.datasets.demo import HIERARCHY
+from aircraft_torch.errors import LimitError
 from tests import references
 from tests.cases import close
 
@@ -145,3 +146,11 @@ def test_hierarchy_takes_class_indices(device):
         "family": 0.5,
         "manufacturer": 0.75,
     }
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_a_confusion_matrix_past_the_limit_is_refused(normalize):
+    metric = fed([0, 5], [0, 99_999], num_classes=100_000)
+    with pytest.raises(LimitError, match="100,000 classes would take 80 GB"):
+        metric.confusion_matrix(normalize)
+    assert metric.compute().item() == 0.5
