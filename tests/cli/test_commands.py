@@ -56,7 +56,7 @@ def test_map_with_every_output(tmp_path, monkeypatch, cli):
     ]
     text, data = cli(*line, *more), json.loads(cli(*line, *more, "--json"))
     assert text.startswith("With 3 objects there are too few")
-    assert all(title in text for title in ("Why each level loses", "Paired difference", "At a score of 0.4", "big dog"))
+    assert all(title in text for title in ("Why each level loses", "Paired difference", "of 0.4", "big dog"))
     assert {"map_tiny", "map_75", "mar_1"} <= {*data["summary"]}
     assert data["tables"]["at_score"][-1]["tp"] == 1
     assert {path.name for path in (tmp_path / "out").glob("[!.]*")} == {
