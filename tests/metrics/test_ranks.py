@@ -1,5 +1,6 @@
-"""Real gloo processes. A hang ends in the group's time-out, and so in a failure."""
+"""Real processes, over gloo or NCCL. A hang ends in the group's time-out, and so in a failure."""
 
+import json
 import math
 from datetime import timedelta
 
@@ -9,33 +10,44 @@ from torch import distributed
 from torch.utils.data import DistributedSampler
 
 from aircraft_torch import InputError
+from tests.cases import close
 from tests.metrics.test_life_cycle import METRICS, expected, fed, floats, samples
 
 
-def check_metric(name, rank, ranks):
+def check_report(metric, name, device):
+    report = metric.report().to_dict()
+    reference = fed(name, range(20), device, sync_on_compute=False).report().to_dict()
+    if device.type == "cuda":  # CUDA adds floats in no fixed order, so the last bits may differ.
+        report = json.loads(json.dumps(report))
+        reference = json.loads(json.dumps(reference), parse_float=lambda text: close(float(text)))
+    assert report == reference
+
+
+def check_metric(name, rank, ranks, device):
     shards = {
         "uneven": [range(1), range(1, 20)] if ranks == 2 else [range(1), range(1, 6), range(6, 20)],
         "one has no data": [range(0), *(range(first, 20, ranks - 1) for first in range(ranks - 1))],
     }
     for shard in shards.values():
-        metric = METRICS[name]()
+        metric = METRICS[name]().to(device)
         for row in shard[rank]:
-            metric.update(*samples(name, [row]))
+            metric.update(*samples(name, [row], device))
         assert [floats(metric.compute()) for _ in range(2)] == [expected(name)] * 2
 
-    metric = fed(name, DistributedSampler(range(7), ranks, rank))  # which pads
+    metric = fed(name, DistributedSampler(range(7), ranks, rank), device)  # which pads
     assert floats(metric.compute()) == expected(name, range(7))
     if rank == 1:  # the others have a result at hand, and must gather all the same
-        assert floats(metric(*samples(name, range(7, 20)))) == expected(name, range(7, 20))
+        assert floats(metric(*samples(name, range(7, 20), device))) == expected(name, range(7, 20))
     assert floats(metric.compute()) == expected(name)
     if name in ("pixel", "coco"):
-        assert metric.report().to_dict() == fed(name, range(20), sync_on_compute=False).report().to_dict()
+        check_report(metric, name, device)
     if name == "top1":
         assert metric.confusion_matrix().sum() == 20
 
-    assert all(map(math.isnan, floats(METRICS[name]().compute()).values()))
+    assert all(map(math.isnan, floats(METRICS[name]().to(device).compute()).values()))
 
-    metric, (preds, target, *ids) = METRICS[name](), samples(name, range(5 * rank, 5 * rank + 5))
+    metric = METRICS[name]().to(device)
+    preds, target, *ids = samples(name, range(5 * rank, 5 * rank + 5), device)
     if rank == 1:
         for labels in [image["labels"] for image in preds] if isinstance(preds, list) else [target]:
             labels.fill_(-7)
@@ -46,29 +58,44 @@ def check_metric(name, rank, ranks):
             metric.compute()
 
 
-def check_gathering(rank):
+def check_gathering(rank, device):
     """All ranks send the same types, whatever they were given, and from the metric's device."""
-    metric, (preds, targets) = METRICS["pixel"](), samples("pixel", range(10 * rank, min(10 * rank + 10, 20)))
+    metric = METRICS["pixel"]().to(device)
+    preds, targets = samples("pixel", range(10 * rank, min(10 * rank + 10, 20)), device)
     for image in preds * rank:
         image["boxes"], image["scores"] = image["boxes"].double(), image["scores"].half()
     metric.update(preds, targets)
     assert floats(metric.compute()) == expected("pixel")
 
 
-def worker(rank, ranks, store):
+def worker(rank, ranks, store, backend):
     torch.set_num_threads(1)
-    distributed.init_process_group("gloo", f"file://{store}", timedelta(seconds=90), ranks, rank)
+    device = torch.device("cpu")
+    if backend == "nccl":
+        device = torch.device("cuda", rank)
+        torch.cuda.set_device(device)
+    distributed.init_process_group(backend, f"file://{store}", timedelta(seconds=90), ranks, rank)
     for name in METRICS:
-        check_metric(name, rank, ranks)
-    check_gathering(rank)
+        check_metric(name, rank, ranks, device)
+    check_gathering(rank, device)
     distributed.destroy_process_group()
     store.with_name(f"done{rank}").touch()
 
 
+def run_ranks(ranks, backend, folder):
+    torch.multiprocessing.spawn(worker, (ranks, folder / "store", backend), ranks)
+    assert len(list(folder.glob("done*"))) == ranks
+
+
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_every_rank_gets_the_one_process_result(ranks, tmp_path):
-    torch.multiprocessing.spawn(worker, (ranks, tmp_path / "store"), ranks)
-    assert len(list(tmp_path.glob("done*"))) == ranks
+    run_ranks(ranks, "gloo", tmp_path)
+
+
+@pytest.mark.real_cuda
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="NCCL needs a GPU for each rank")
+def test_two_nccl_ranks_get_the_one_process_result(tmp_path):
+    run_ranks(2, "nccl", tmp_path)
 
 
 @pytest.mark.parametrize("name", METRICS)
