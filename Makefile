@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu-check
 
 demo: .venv/has-train  ## train on drawn aircraft, and print the official score
 	$(BIN)/python examples/train_resnet.py
@@ -16,6 +16,10 @@ lint: .venv/has-dev
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks
+
+# This installs nothing, since GPU machines are often offline. Without .venv it uses the Python at hand.
+gpu-check:  ## the CUDA tests, two NCCL ranks and the main benchmarks, in under 8 minutes
+	@$(or $(wildcard $(BIN)/python),$(PYTHON)) scripts/gpu_check.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -44,16 +44,15 @@ def run(options):
         json.dumps([{"image_id": int(r[0]), "category_id": int(r[6]), "bbox": r[1:5], "score": r[5]} for r in rows])
     )
     line = "map", "--truth", files[0], "--predictions", files[1], "--protocol", "coco"
-    times = race(
-        {"ours": lambda: command(*line)["summary"]["map"], "hotcoco": lambda: peers.run_hotcoco_on_files(*files)[0]}, 11
-    )
+    runners = {"ours": lambda: command(*line)["summary"]["map"]}
+    if "hotcoco" in peers.installed():
+        runners["hotcoco"] = lambda: peers.run_hotcoco_on_files(*files)[0]
+    times = race(runners, 11)
     check_agreement(times, 1e-12)
-    yield compare(
-        "`map`, `coco` from JSON",
-        times["ours"],
-        "hotcoco",
-        times["hotcoco"],
-        1,
-        f"with the imports {whole_process(*line)}",
-    )
+    work = "`map`, `coco` from JSON"
+    also = f"with the imports {whole_process(*line)}"
+    if "hotcoco" in times:
+        yield compare(work, times["ours"], "hotcoco", times["hotcoco"], 1, also)
+    else:
+        yield Row(work, show(times["ours"].seconds), also=also)
     yield Row("`--help`", whole_process("--help"))

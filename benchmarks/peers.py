@@ -1,14 +1,13 @@
 """Other evaluators, each by its fastest route: flat arrays that are already on the host, and all cores.
 
-Each returns AP and AP50.
+Each returns AP and AP50. The optional ones are imported where they are used, so that any of them may be missing.
 """
 
-import hotcoco
+from importlib.util import find_spec
+
 import numpy as np
 import pycocotools.coco
 import pycocotools.cocoeval
-import ultrafast_pycocotools
-from vernier import _core as vernier
 
 from aircraft_torch.datasets.cache import available_cores
 
@@ -52,6 +51,8 @@ def finish(evaluator):
 
 
 def run_hotcoco(shape, preds, truth):
+    import hotcoco
+
     columns = truth["image"], truth["labels"], xywh(truth["boxes"])
     dataset = hotcoco.COCO.from_arrays(
         images(shape), categories(shape), *columns, area=truth["area"].astype(float), iscrowd=truth["iscrowd"]
@@ -64,11 +65,15 @@ def run_hotcoco(shape, preds, truth):
 
 
 def run_hotcoco_on_files(truth, results):
+    import hotcoco
+
     dataset = hotcoco.COCO(str(truth))
     return finish(hotcoco.COCOeval(dataset, dataset.load_res(str(results)), "bbox"))
 
 
 def run_ultrafast(shape, preds, truth):
+    import ultrafast_pycocotools
+
     dataset = ultrafast_pycocotools.COCO(coco_dataset(shape, truth), verbose=False)  # it takes no arrays for the truth
     evaluator = ultrafast_pycocotools.COCOeval(dataset, dataset.loadRes(result_matrix(preds)), "bbox")
     evaluator.params.maxDets = caps(shape)
@@ -76,6 +81,8 @@ def run_ultrafast(shape, preds, truth):
 
 
 def run_vernier(shape, preds, truth):
+    from vernier import _core as vernier
+
     sides = np.full(shape.images, shape.canvas)
     annotations = {"id": 1 + np.arange(len(truth["image"])), "image_id": truth["image"], "category_id": truth["labels"]}
     annotations |= {"bbox": xywh(truth["boxes"]), "area": truth["area"].astype(float), "iscrowd": truth["iscrowd"]}
@@ -96,3 +103,8 @@ def run_pycocotools(shape, preds, truth):
 
 
 FAST = {"hotcoco": run_hotcoco, "ultrafast-pycocotools": run_ultrafast, "vernier": run_vernier}
+
+
+def installed():
+    """The fast peers that this environment has."""
+    return {name: run for name, run in FAST.items() if find_spec(name.replace("-", "_"))}

@@ -14,8 +14,7 @@ computes it with the CPU kernel.
 Passing here proves nothing about CUDA's kernels: their rounding, the dtypes that they support, or their speed. There is
 no backward pass, and there are no streams, CUDA generators or other threads. `torch.cuda.is_available()` is unchanged.
 
-The private parts of torch that are used here are those that its own fake tensors use. test_pretend_cuda.py fails if
-they change.
+torch has no public way to do this, so private parts of it are used. test_pretend_cuda.py fails if they change.
 """
 
 import sys
