@@ -23,7 +23,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--predictions", required=True, metavar="PATH", help="COCO or Ultralytics JSON, or YOLO or other text"
     )
-    parser.add_argument("--images", metavar="DIR", help="the photographs, for their sizes and for crops in a report")
+    parser.add_argument(
+        "--images", metavar="DIR", help="the images to score, with their sizes and for crops in a report"
+    )
     parser.add_argument("--sizes", metavar="FILE", help="a table of image, width, height, in place of --images")
 
     sizing = parser.add_argument_group("pixel counts")
@@ -51,7 +53,7 @@ def add_commands(commands: Any) -> None:
         "--prediction-first-class",
         type=_first_class,
         metavar="N",
-        help="likewise, or 'same' for the truth's own numbers",
+        help="likewise, or 'same' for the ground truth's own numbers, or 'coco' for COCO's ids from 1 to 90",
     )
     reading.add_argument(
         "--inclusive",
@@ -59,6 +61,13 @@ def add_commands(commands: Any) -> None:
         const="both",
         choices=("both", "truth", "prediction"),
         help="x2 and y2 are inside the box",
+    )
+    reading.add_argument(
+        "--one-based",
+        nargs="?",
+        const="both",
+        choices=("both", "truth", "prediction"),
+        help="pixels are counted from 1, as in Pascal VOC",
     )
 
     reading.add_argument("--images-by", choices=("id", "name"), help="what the predictions' image_id is in the truth")
@@ -74,7 +83,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _first_class(word: str) -> int | str:
-    return word if word == "same" else int(word)
+    return word if word in ("same", "coco") else int(word)
 
 
 def _numbers(words: list[str] | None, kind: type, option: str) -> Any:
@@ -96,7 +105,9 @@ def _source(options: argparse.Namespace, side: str, path: str) -> Source:
     format_, columns, names, first_class = (
         getattr(options, f"{side}_{key}") for key in ("format", "columns", "names", "first_class")
     )
-    return Source(path, format_, columns, names, first_class, options.inclusive in ("both", side), options.images_by)
+    inclusive = options.inclusive in ("both", side)
+    one_based = options.one_based in ("both", side)
+    return Source(path, format_, columns, names, first_class, inclusive, options.images_by, one_based)
 
 
 def _map(options: argparse.Namespace) -> None:

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from tqdm import tqdm
 
 from aircraft_torch.errors import InputError
 from aircraft_torch.evaluation import plausibility
+from aircraft_torch.evaluation.splits import check_same_images
 from aircraft_torch.formats.classes import ASK_FOR_NUMBERING
 from aircraft_torch.formats.files import PathLike
 from aircraft_torch.formats.predictions import Predictions, read_predictions
+from aircraft_torch.formats.segmentations import mask_pixels
 from aircraft_torch.formats.source import Source
 from aircraft_torch.formats.truth import Truth
 from aircraft_torch.functional.faults import check_scenes
@@ -52,8 +52,9 @@ def evaluate_detection_files(
         maps: a folder with a map for each image that has objects.
         map_values: an object's value in its map: its `"position"` from 1, its `"id"`, or its `"class"`.
             Where there is a class 0, say `"class+1"`, or `"class+0"` if 0 is not the background.
-        images: a folder of photographs, for their sizes and for the crops of a report.
-        sizes: a table of image, width and height.
+        images: a folder of images, for their sizes and for the crops of a report. If it holds every predicted
+            image, the ground truth of other images is left out.
+        sizes: a table of image, width and height. It selects images in the same way.
         size_by: `"auto"` counts pixels from maps, else segmentations, else `area`, else boxes; COCO's
             protocols try `area` first. `"area"` leaves segmentations aside, and `"box"` uses nothing but boxes.
         difficult: whether objects that are marked difficult are ignored.
@@ -66,44 +67,45 @@ def evaluate_detection_files(
     if map_values is not None and maps is None:
         raise InputError("map values were given without maps")
     known = Truth(truth, images, sizes, maps, map_values, difficult)
-    predicted = read_predictions(predictions, known)
+    predicted = read_predictions(predictions, known, trust)
 
-    detections = _detections(predicted, known, by_pixels=rules.by_pixels and size_by != "box", masks=size_by == "auto")
-    scenes = Scenes(detections, _objects(known, rules, size_by, trust), [str(image) for image in known.images])
+    detections = _detections(predicted, known, rules, size_by)
+    objects = _objects(known, rules, size_by, trust)
+    scenes = Scenes(detections, objects, [str(image) for image in known.images], known.left_out)
     check_scenes(scenes, by_pixels=rules.by_pixels)
     if not trust:
         plausibility.check_boxes(scenes, known, rules.by_pixels)
-    report = DetectionReport(scenes, rules, predicted.class_names, None if images is None else partial(_picture, known))
+        check_same_images(known, predicted, scenes)
+    report = DetectionReport(scenes, rules, predicted.class_names, None if images is None else known.catalogue.picture)
     if not trust and (doubt := plausibility.misnumbering(report)):
         raise InputError(f"{predicted.records.path}: {doubt}: {ASK_FOR_NUMBERING} {plausibility.OR_TRUST}")
     return report
-
-
-def _picture(truth: Truth, index: int) -> Image.Image | None:
-    return None if truth.images[index].path is None else truth.catalogue.read_image(index)
 
 
 def _in_image_order(rows: Rows) -> Rows:
     return rows if (rows.image.diff() >= 0).all() else rows.select(rows.image.argsort(stable=True))
 
 
-def _detections(predicted: Predictions, truth: Truth, by_pixels: bool, masks: bool) -> Detections:
-    records, boxes = predicted.records, truth.place(predicted.records, predicted.image)
-    image, label, score = map(
-        torch.from_numpy, (predicted.image.astype(np.int32), predicted.label, records.extra["score"])
-    )
-    detections = Detections(image, boxes, label, score)
-    if by_pixels:
-        # In JSON, tools fill `area` with the box's, which would switch off the fill. A column of text is meant.
-        counts = records.column("area", np.nan) if records.kind == "text" else np.full(len(image), np.nan)
-        if masks and records.count_masks is not None:
-            counts = records.count_masks(np.isnan(counts))
-        if (sized := ~np.isnan(counts)).any():
-            pixels = torch.from_numpy(np.where(sized, counts, boxes.area().numpy()))
-            source = torch.from_numpy(sized).byte() * int(
-                SizeSource.AREA if records.kind == "text" else SizeSource.MASK
-            )
-            detections = detections._replace(pixels=pixels, source=source)
+def _detections(predicted: Predictions, truth: Truth, rules: Protocol, size_by: str) -> Detections:
+    records = predicted.records
+    boxes = truth.place(records, predicted.image)
+    image = torch.from_numpy(predicted.image.astype(np.int32))
+    detections = Detections(image, boxes, torch.from_numpy(predicted.label), torch.from_numpy(records.extra["score"]))
+
+    counts = None
+    size_source = SizeSource.MASK
+    if records.segmentations is not None and size_by == "auto":
+        # As in pycocotools, COCO's protocols size a result by its mask only if it has no bbox.
+        rows = np.flatnonzero(records.extra["box_from_mask"] | rules.by_pixels)
+        counts = np.full(len(image), np.nan)
+        counts[rows] = mask_pixels(records, rows)
+    elif records.kind == "text" and rules.by_pixels and size_by != "box":
+        # Only an `area` column of text is a pixel count. In JSON, tools fill `area` with the box's.
+        counts = records.extra.get("area")
+        size_source = SizeSource.AREA
+    if counts is not None and (sized := ~np.isnan(counts)).any():
+        pixels = torch.from_numpy(np.where(sized, counts, boxes.area().numpy()))
+        detections = detections._replace(pixels=pixels, source=torch.from_numpy(sized).byte() * int(size_source))
     return _in_image_order(detections)
 
 
@@ -114,8 +116,8 @@ def _objects(truth: Truth, rules: Protocol, size_by: str, trust: bool) -> Object
     for option in preferred[size_by]:
         open_rows = source == SizeSource.BOX
         counts: NDArray[Any] = records.column("area", np.nan) if option is area else np.full(len(source), np.nan)
-        if option is mask and records.count_masks is not None:
-            counts = records.count_masks(open_rows)
+        if option is mask:
+            counts[open_rows] = mask_pixels(records, np.flatnonzero(open_rows))
         if option is by_map and truth.map_value is not None and open_rows.any():
             counts = _count_in_maps(truth, truth.map_value, trust)
         taken = open_rows & ~np.isnan(counts)

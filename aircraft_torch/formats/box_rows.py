@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from aircraft_torch.errors import InputError
 from aircraft_torch.formats import box_columns
+from aircraft_torch.formats.files import name_in
 from aircraft_torch.formats.records import ImageInfo, Records, class_keys
 from aircraft_torch.formats.source import Source
 from aircraft_torch.formats.table import Columns, TextTable, factorise
@@ -31,15 +33,14 @@ def read_box_rows(source: Source, files: list[Path], side: str, known_names: Col
     blank = [name for table in tables for name in _take_empty_images(table, columns)]
     parts = [_cells(table, columns, known_names) for table in tables]
     starts = np.cumsum([0] + [len(part.lines) for part in parts])
-
-    def where(row: int) -> str:
-        index = int(starts.searchsorted(row, "right")) - 1
-        return f"{parts[index].path}, line {parts[index].lines[row - starts[index]]}"
+    lines = np.array([line for part in parts for line in part.lines], np.int64)
+    where = partial(_place, files, starts, lines)
 
     if "image" in columns:
         names, image = factorise([cell.strip() for part in parts for cell in part.cells["image"]] + blank)
     else:
-        names, image = [file.stem for file in files], np.arange(len(files)).repeat(np.diff(starts))
+        names = [name_in(path, file).removesuffix(file.suffix) for file in files]
+        image = np.arange(len(files)).repeat(np.diff(starts))
     words, label = factorise([cell for part in parts for cell in part.cells["class"]])
     optional = [name for name in _OPTIONAL if any(name in part.cells for part in parts)]
     values = np.concatenate([_numbers(part, sides + optional) for part in parts], axis=1)
@@ -47,6 +48,8 @@ def read_box_rows(source: Source, files: list[Path], side: str, known_names: Col
     images, boxes = [ImageInfo(name) for name in names], values[:4].T.copy()
     records = Records(path, kind, images, image[: starts[-1]], class_keys(words), label, boxes, box_format, where)
     records.normalised, records.extra = sides[0].endswith("n"), dict(zip(optional, values[4:], strict=True))
+    records.file_per_image = "image" not in columns
+    records.yolo_rows = columns == box_columns.YOLO[side]
     for code, word in enumerate(words):
         if _NO_CLASS.fullmatch(word):
             raise InputError(f"{records.first_with(label, code)}: {word!r} is not a class: check --{side}-columns")
@@ -55,6 +58,11 @@ def read_box_rows(source: Source, files: list[Path], side: str, known_names: Col
     if kind == "yolo" and source.format is None:
         box_columns.check_only_yolo_fits(values, side, path)
     return records
+
+
+def _place(files: list[Path], starts: NDArray[np.int64], lines: NDArray[np.int64], row: int) -> str:
+    file = files[int(starts.searchsorted(row, "right")) - 1]
+    return f"{file}, line {lines[row]}"
 
 
 def _layout(source: Source, tables: list[TextTable], side: str) -> tuple[str, list[str]]:

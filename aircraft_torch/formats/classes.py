@@ -40,7 +40,7 @@ class Classes:
         self.label = _labels(truth, self.names)
 
     @property
-    def _listed(self) -> dict[int, str]:
+    def listed(self) -> dict[int, str]:
         """The classes as other formats list them."""
         return {number: name for number, name in self.names.items() if number != self._truth.placeholder}
 
@@ -53,8 +53,8 @@ class Classes:
         if predicted.classes and first_class is None and (self.named or not same_convention):
             raise InputError(f"{predicted.path}: how its classes are numbered cannot be known: {ASK_FOR_NUMBERING}")
         if isinstance(first_class, int) and self.declared:
-            counted = dict(enumerate(self._listed.values(), first_class))
-            return np.array(list(self._listed), np.int64)[_labels(predicted, counted) - first_class], self.names
+            counted = dict(enumerate(self.listed.values(), first_class))
+            return np.array(list(self.listed), np.int64)[_labels(predicted, counted) - first_class], self.names
         shift = self._first - first_class if isinstance(first_class, int) else 0
         numbers = [int(key) + shift for key in predicted.classes]
         names = self.names if self.declared else {number: str(number) for number in numbers} | self.names
@@ -65,7 +65,7 @@ class Classes:
             own = predicted.categories
             predicted = replace(predicted, classes=[own[number] for number in _class_numbers(predicted, own)])
         if self.declared:
-            return _labels(predicted, self._listed), self.names
+            return _labels(predicted, self.listed), self.names
         if self._truth.classes and not self.named:
             raise InputError(
                 f"{self._truth.path} numbers its classes and the predictions name theirs: pass --truth-names"

@@ -2,8 +2,10 @@
 
 import codecs
 import math
-from collections.abc import Callable, Sequence
+import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +17,7 @@ from aircraft_torch.errors import InputError, LimitError
 from aircraft_torch.formats.fast_json import decode_in_pieces, float_rows
 from aircraft_torch.formats.files import MAX_FILE_BYTES, check_size
 from aircraft_torch.formats.records import ImageInfo, Records, class_keys
-from aircraft_torch.formats.segmentations import mask_box, mask_pixels
+from aircraft_torch.formats.segmentations import mask_box
 from aircraft_torch.formats.table import factorise
 
 Id = int | float | str
@@ -116,11 +118,11 @@ def _plain_id(value: Id | None) -> int | str:
         return value
     if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19 and value == str(int(value)):
         return int(value)
-    return int(value) if isinstance(value, float) and value % 1 == 0 else str(value)
+    return int(value) if isinstance(value, float) and value % 1 == 0 else unicodedata.normalize("NFC", str(value))
 
 
-def _place(path: Path, noun: str) -> Callable[[int], str]:
-    return lambda row: f"{path}, {noun} {row + 1}"
+def _place(path: Path, noun: str, row: int) -> str:
+    return f"{path}, {noun} {row + 1}"
 
 
 def _read_plain_results(path: Path) -> Records:
@@ -129,7 +131,8 @@ def _read_plain_results(path: Path) -> Records:
     rows = np.concatenate([float_rows(piece, zeros) for piece in decode_in_pieces(path, _decode_plain)])
     (ids, image), (categories, label) = _distinct(rows[:, 0]), _distinct(rows[:, 1])
     images, classes = [ImageInfo(id=_plain_id(id_)) for id_ in ids], class_keys(list(map(str, categories)))
-    records = Records(path, "results", images, image, classes, label, rows[:, 3:], "xywh", _place(path, "result"))
+    where = partial(_place, path, "result")
+    records = Records(path, "results", images, image, classes, label, rows[:, 3:], "xywh", where)
     records.extra["score"] = rows[:, 2].copy()
     return records
 
@@ -203,26 +206,15 @@ def _read_rows(
     path: Path, kind: str, rows: Sequence[_Result | _Annotation], images: list[ImageInfo], image: NDArray[np.int64]
 ) -> Records:
     """The classes, boxes and segmentations, which results and annotations both have."""
-    where, segmentations = _place(path, _ROW_NAMES[kind]), [row.segmentation for row in rows]
-
-    def measured(measure: Callable[..., Any], row: int) -> Any:
-        try:
-            return measure(segmentations[row], images[image[row]].size)
-        except (InputError, msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise (LimitError if isinstance(error, LimitError) else InputError)(f"{where(row)}: {error}") from None
-
-    def count_masks(wanted: NDArray[np.bool_]) -> NDArray[np.float64]:
-        pixels = np.full(len(segmentations), np.nan)
-        given = np.fromiter(map(len, segmentations), np.int64, len(segmentations)) > len("[]")
-        for row in np.flatnonzero(wanted & given).tolist():
-            pixels[row] = measured(mask_pixels, row)
-        return pixels
-
+    where = partial(_place, path, _ROW_NAMES[kind])
     categories, label = factorise([row.category_id for row in rows])
     if None in categories:
         raise InputError(f"{where(int(np.argmax(label == categories.index(None))))}: category_id is missing")
     boxes = float_rows([row.bbox for row in rows], _Box(0.0, 0.0, 0.0, 0.0))
-    for row in np.flatnonzero(np.isnan(boxes[:, 3])).tolist():
-        boxes[row] = measured(mask_box, row)
     classes = class_keys([str(category) for category in categories])
-    return Records(path, kind, images, image, classes, label, boxes, "xywh", where, count_masks=count_masks)
+    records = Records(path, kind, images, image, classes, label, boxes, "xywh", where)
+    records.segmentations = [row.segmentation for row in rows]
+    records.extra["box_from_mask"] = np.isnan(boxes[:, 3])
+    for row in np.flatnonzero(records.extra["box_from_mask"]).tolist():
+        boxes[row] = mask_box(records, row)
+    return records

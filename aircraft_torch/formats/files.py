@@ -1,6 +1,7 @@
 """Whole files, read within a limit and written so that a reader never sees half of one."""
 
 import os
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,12 +14,21 @@ PathLike = str | os.PathLike[str]
 MAX_FILE_BYTES = 4 << 30
 MAX_SMALL_FILE_BYTES = 64 << 20  # files about one image, and class lists
 
+_UNREADABLE = {
+    **dict.fromkeys((".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz", ".7z"), "is compressed: unpack it first"),
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "is a table in a binary format: save it as CSV"),
+    **dict.fromkeys((".pkl", ".pt", ".pth", ".npy", ".npz"), "holds Python objects: save them as JSON or CSV"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "is in JSON Lines, which is not read: save it as COCO JSON or as CSV"),
+}
+
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
-    """A UTF-8 file, without its byte-order mark."""
+    """A UTF-8 file, without its byte-order mark and with accents in their composed form."""
     check_size(path, limit)
+    if path.suffix.lower() in _UNREADABLE:
+        raise InputError(f"{path} {_UNREADABLE[path.suffix.lower()]}")
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (see byte {error.start}): save it as UTF-8") from None
 
@@ -30,10 +40,32 @@ def check_size(path: Path, limit: int) -> None:
         raise LimitError(f"{path} holds {size:,} bytes, past the limit of {limit:,}")
 
 
-def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """A folder's visible files with one of some suffixes in any letter case, in order of their stems."""
-    found = (path for path in folder.iterdir() if path.suffix.lower() in suffixes and not path.name.startswith("."))
-    return sorted(found, key=lambda path: (path.stem, path.suffix))
+def files_in(folder: Path, suffixes: tuple[str, ...], skip: PathLike | None = None) -> list[Path]:
+    """The files with one of some suffixes in any letter case, at any depth, in order of folder and stem.
+
+    Hidden files and folders, `__MACOSX` and the subfolder `skip` are passed over.
+    """
+    found = _walk(folder, suffixes, set() if skip is None else {Path(skip).resolve()})
+    return sorted(found, key=lambda path: (path.parts[:-1], path.stem, path.suffix))
+
+
+def _walk(folder: Path, suffixes: tuple[str, ...], closed: set[Path]) -> Iterator[Path]:
+    """Links to folders are followed. `closed` holds the folders above, so that a link to one of them is not."""
+    closed = closed | {folder.resolve()}
+    for entry in list(os.scandir(folder)):
+        if entry.name.startswith(".") or entry.name == "__MACOSX":
+            continue
+        path = folder / entry.name
+        if entry.is_dir():
+            if path.resolve() not in closed:
+                yield from _walk(path, suffixes, closed)
+        elif entry.name.lower().endswith(suffixes):
+            yield path
+
+
+def name_in(folder: Path, file: Path) -> str:
+    """A file's path from a folder above it, with forward slashes. If both are the same file, its name."""
+    return "/".join(file.parts[len(folder.parts) :]) or file.name
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 from torch import Tensor
 
 from aircraft_torch.errors import InputError, LimitError
@@ -17,6 +17,15 @@ MAX_MAP_PIXELS = 1 << 27
 
 _MAP_FORMATS = ("PNG", "BMP", "GIF", "PPM", "TIFF")
 _MAP_MODES = ("1", "L", "LA", "P", "PA", "I", "I;16", "I;16B", "RGB", "RGBA")
+_UNDO_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
 _SIZE_COLUMNS = {"image": "imageid imagename name file filename", "width": "w", "height": "h"}
 _SIZE_VOCABULARY = vocabulary(_SIZE_COLUMNS)
 
@@ -34,11 +43,54 @@ def naming_faults(path: Path | str, kind: type[Exception] = InputError) -> Itera
         raise kind(f"{path} cannot be read as an image: {error}") from error
 
 
+def to_rgb(image: Image.Image) -> Image.Image:
+    """An image in 8-bit RGB. Pillow alone would clip 16-bit grey levels at 255, so they are scaled first."""
+    if image.mode.startswith("I") or image.mode == "F":
+        levels = np.asarray(image)
+        if image.mode == "F" or levels.min() < 0 or levels.max() > 65535:
+            raise ValueError("its pixels have no standard range: save it with 8 or 16 unsigned bits a channel")
+        image = Image.fromarray((levels >> 8).astype(np.uint8))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _orientation(file: Image.Image) -> int:
+    """The EXIF orientation in a file's header. A PNG's own `getexif` would decode all pixels to look behind them."""
+    orientation = Image.Image.getexif(file).get(ExifTags.Base.Orientation, 1)
+    return int(orientation) if orientation in _UNDO_ORIENTATION else 1
+
+
+def _stored_size(file: Image.Image) -> tuple[int, int]:
+    if isinstance(file, TiffImagePlugin.TiffImageFile):  # Pillow gives the size after turning for TIFF alone
+        return file.tag_v2[TiffImagePlugin.IMAGEWIDTH], file.tag_v2[TiffImagePlugin.IMAGELENGTH]
+    return file.size
+
+
 def upright_size(path: Path) -> tuple[int, int]:
     """Width and height as a viewer shows the image, which is what normalised boxes refer to."""
-    with naming_faults(path), Image.open(path) as image:
-        turned = image.format in ("JPEG", "MPO") and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.height, image.width) if turned else image.size
+    with naming_faults(path), Image.open(path) as file:
+        width, height = _stored_size(file)
+        return (height, width) if _orientation(file) >= 5 else (width, height)
+
+
+def _as_labelled(file: Image.Image, size: tuple[int, int] | None, upright: bool) -> Image.Image:
+    """Decode a file, turned as its EXIF tag says if the labels see it `upright`, or if only then it has `size`."""
+    orientation = _orientation(file)
+    if orientation == 1:
+        file.load()
+        return file
+    upright = upright or size not in (None, _stored_size(file))
+    image = ImageOps.exif_transpose(file)  # Pillow turns a TIFF in any case, so every format is turned and turned back
+    return image if upright else image.transpose(_UNDO_ORIENTATION[orientation])
+
+
+def read_image(path: Path, size: tuple[int, int], upright: bool) -> Image.Image:
+    """An image in RGB, which must have the width and height that its labels give."""
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that it has to turn.
+    with naming_faults(path), path.open("rb") as stream, Image.open(stream) as file:
+        image = to_rgb(_as_labelled(file, size, upright)).copy()
+    if image.size != size:
+        raise InputError(f"{path} is {image.width}×{image.height} but is labelled as {size[0]}×{size[1]}")
+    return image
 
 
 def read_sizes(path: Path) -> dict[str, tuple[int, int]]:
@@ -55,15 +107,18 @@ def read_sizes(path: Path) -> dict[str, tuple[int, int]]:
     return sizes
 
 
-def read_map(path: Path, size: tuple[int, int] | None = None, *, grey_colours: bool = True) -> Tensor:
+def read_map(
+    path: Path, size: tuple[int, int] | None = None, *, grey_colours: bool = True, upright: bool = False
+) -> Tensor:
     """`[H, W]` values: a grey level of 8 or 16 bits, a palette's index, or R + 256 G + 65536 B.
 
     Args:
         path: a lossless image.
         size: the width and height that the map must have.
         grey_colours: read a colour file in which every pixel is grey as its grey levels.
+        upright: the labels see the map turned as its EXIF tag says.
     """
-    with naming_faults(path), Image.open(path) as image:
+    with naming_faults(path), path.open("rb") as stream, Image.open(stream) as image:
         if image.width * image.height > MAX_MAP_PIXELS:
             raise LimitError(f"{path} is {image.width}×{image.height}, past the limit of {MAX_MAP_PIXELS:,} pixels")
         lossy = image.format not in _MAP_FORMATS or "jpeg" in str(image.info.get("compression"))
@@ -72,9 +127,10 @@ def read_map(path: Path, size: tuple[int, int] | None = None, *, grey_colours: b
             raise InputError(
                 f"{path} does not keep ids exact: save maps as PNG in grey, with a palette, or in 8-bit RGB"
             )
-        if size not in (None, image.size):
-            raise InputError(f"{path} is {image.width}×{image.height} but its image is {size[0]}×{size[1]}")
-        values = np.asarray(image)
+        values = np.asarray(_as_labelled(image, size, upright))
+    height, width = values.shape[:2]
+    if size not in (None, (width, height)):
+        raise InputError(f"{path} is {width}×{height} but its image is {size[0]}×{size[1]}")
     if values.ndim == 3:
         grey = values.shape[2] == 2 or (grey_colours and (values[..., 1:3] == values[..., :1]).all())
         red, *others = np.moveaxis(values, 2, 0)

@@ -2,29 +2,46 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 
 _AMBIGUOUS = -1
+_NUMBER = re.compile(r"([0-9]+)(?:[.,]0+)?")
+# These say nothing about which image is meant. YOLO keeps images/val/1.jpg beside labels/val/1.txt.
+_NEUTRAL_FOLDERS = ("", ".", "images", "labels")
+
+Key = TypeVar("Key")
+ImageKey = tuple[str, ...]
 
 
 def loose_name(name: str) -> str:
-    """A class name, whatever its letter case, spacing and quotes."""
-    return " ".join(name.strip().strip("'\"").casefold().split())
+    """A class name, whatever its letter case, spacing, quotes and Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", name).strip().strip("'\"").casefold().split())
 
 
 def file_stem(name: str) -> str:
     """An image's name without folders or suffix."""
-    name = re.split(r"[/\\]", name)[-1]
+    name = name.replace("\\", "/").rpartition("/")[2]
     return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
 
 
 def loose_image_name(name: str) -> str:
     """An image's name, whatever its folder and suffix, and even if a spreadsheet took it for a number."""
     stem = file_stem(loose_name(name))
-    number = re.fullmatch(r"([0-9]+)(?:[.,]0+)?", stem)
+    number = _NUMBER.fullmatch(stem)
     return number[1].lstrip("0") if number else stem
+
+
+def image_key(name: str) -> ImageKey:
+    """An image's loose name, followed by its folders from the innermost outwards."""
+    if "/" not in name and "\\" not in name:
+        return (loose_image_name(name),)
+    folders = loose_name(name).replace("\\", "/").split("/")[:-1]
+    return (loose_image_name(name), *(folder for folder in reversed(folders) if folder not in _NEUTRAL_FOLDERS))
 
 
 class Lookup:
@@ -59,8 +76,55 @@ class Lookup:
         return f"unknown {kind} {name[:200]!r}" + (f"; the nearest is {spellings[nearest[0]]!r}" if nearest else "")
 
 
-def _index(names: Iterable[str]) -> dict[str, int]:
-    index: dict[str, int] = {}
+class _PathIndex(NamedTuple):
+    whole: dict[ImageKey, int]
+    partial: dict[ImageKey, int]  # every start of a key: the name alone, the name with one folder, and so on
+    folders: set[tuple[int, str]]  # each folder, with its place in the key
+    nested: set[str]  # the names that occur in some folder
+
+
+class ImageLookup(Lookup):
+    """A `Lookup` of images. Of several with one name, it finds the one that shares the most folders with the query."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        super().__init__(names, loose_image_name)
+
+    @cached_property
+    def _paths(self) -> _PathIndex:
+        keys = [image_key(name) for name in self._names]
+        partial: dict[ImageKey, int] = {}
+        for position, key in enumerate(keys):
+            for length in range(1, len(key) + 1):
+                start = key[:length]
+                partial[start] = _AMBIGUOUS if start in partial else position
+        folders = {folder for key in keys for folder in enumerate(key[1:], 1)}
+        return _PathIndex(_index(keys), partial, folders, {key[0] for key in keys if len(key) > 1})
+
+    def _position(self, name: str) -> int | None:
+        if name in self._exact:
+            return self._exact[name]
+        key = image_key(name)
+        shared = len(key)
+        while shared and key[:shared] not in self._paths.partial:
+            shared -= 1
+        if not shared:
+            return None
+        if shared < len(key) and (shared, key[shared]) in self._paths.folders:
+            return None  # the list has this folder but not this image in it, so a namesake is another image
+        return self._paths.whole.get(key[:shared], self._paths.partial[key[:shared]])
+
+    def has_namesakes(self, name: str) -> bool:
+        """Whether several images have this name, and not all of them are in the top folder."""
+        stem = loose_image_name(name)
+        return stem in self._paths.nested and self._paths.partial[stem,] == _AMBIGUOUS
+
+    def find_file(self, folder: str, name: str) -> int | None:
+        """`find` for a file in a folder, whose own path may tell namesakes apart."""
+        return self.find(name if name in self._exact else f"{folder}/{name}")
+
+
+def _index(names: Iterable[Key]) -> dict[Key, int]:
+    index: dict[Key, int] = {}
     for position, name in enumerate(names):
         index[name] = _AMBIGUOUS if name in index else position
     return index

@@ -23,11 +23,16 @@ def read_records(source: Source, side: str, known_names: Collection[str] = ()) -
         raise InputError(f"{path} does not exist")
     if source.format not in (None, *FORMATS):
         raise InputError(f"the {side} format must be one of {', '.join(FORMATS)}, not {source.format!r}")
-    names = None if source.names is None else read_class_names(source.names)
-    if names is None and (path / _CLASS_LIST).is_file():
-        names = read_class_names(path / _CLASS_LIST)
+    if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
+        option = "--truth" if side == "truth" else "--predictions"
+        raise InputError(
+            f"{path} describes a dataset and holds no boxes: pass the folder of labels as {option}, "
+            f"and this file as --{side}-names"
+        )
+    files = files_in(path, (".xml", *_TEXT)) if path.is_dir() else [path]
+    names = _class_list_among(files, side) if source.names is None else read_class_names(source.names)
 
-    records = _read(source, side, [*known_names, *(names or {}).values()])
+    records = _read(source, files, side, [*known_names, *(names or {}).values()])
     if names is not None:
         first = source.first_class if isinstance(source.first_class, int) else None
         if first is None and records.kind in ("coco", "panoptic", "results") and min(names, default=0) == 0:
@@ -39,7 +44,23 @@ def read_records(source: Source, side: str, known_names: Collection[str] = ()) -
         if records.box_format != "xyxy" or records.normalised:
             raise InputError(f"{path} does not hold corners in pixels, so they cannot be inclusive")
         records.boxes[:, 2:] += 1
+    if source.one_based:
+        if records.normalised:
+            raise InputError(f"{path} holds normalised boxes, which cannot count pixels from 1: name the other side")
+        stated = records.column("box_from_mask", 0) == 0
+        coordinates = 4 if records.box_format == "xyxy" else 2  # a width and a height stay as they are
+        records.boxes[stated, :coordinates] -= 1
     return records
+
+
+def _class_list_among(files: list[Path], side: str) -> dict[int, str] | None:
+    """The class list that lies among the labels. Each subfolder may have a copy."""
+    paths = [file for file in files if file.name == _CLASS_LIST]
+    lists = [read_class_names(path) for path in paths]
+    for path, names in zip(paths, lists, strict=True):
+        if names != lists[0]:
+            raise InputError(f"{paths[0]} and {path} list different classes: pass the right one as --{side}-names")
+    return lists[0] if lists else None
 
 
 def _settle_digit_names(records: Records, side: str, source: Source) -> None:
@@ -57,7 +78,7 @@ def _settle_digit_names(records: Records, side: str, source: Source) -> None:
         records.classes = records.classes if all(int(word) in names for word in words) else words
 
 
-def _read(source: Source, side: str, known_names: Collection[str]) -> Records:
+def _read(source: Source, files: list[Path], side: str, known_names: Collection[str]) -> Records:
     path = Path(source.path)
     if not path.is_dir():
         suffix = path.suffix.lower()
@@ -65,11 +86,14 @@ def _read(source: Source, side: str, known_names: Collection[str]) -> Records:
             return read_coco(path)
         xml, text = ([path], []) if source.format == "voc" or suffix == ".xml" else ([], [path])
     else:
-        xml = files_in(path, (".xml",)) if source.format in (None, "voc") and source.columns is None else []
-        text = files_in(path, _TEXT) if source.format in (None, "yolo", "text") else []
-        text = [file for file in text if file.name != _CLASS_LIST]
+        xml_allowed = source.format in (None, "voc") and source.columns is None
+        text_allowed = source.format in (None, "yolo", "text")
+        xml = [file for file in files if xml_allowed and file.suffix.lower() == ".xml"]
+        text = [file for file in files if text_allowed and file.suffix.lower() in _TEXT and file.name != _CLASS_LIST]
     if xml and text:
-        raise InputError(f"{path} holds both XML and text files: choose with --{side}-format")
+        raise InputError(
+            f"{path} holds both XML and text files, such as {xml[0]} and {text[0]}: choose with --{side}-format"
+        )
     if not xml and not text:
         raise InputError(
             f"{path} holds no XML or text files to read: name a JSON file, or the folder that has the files"

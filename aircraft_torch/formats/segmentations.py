@@ -4,13 +4,16 @@ The codec is C that trusts its input, so everything is checked before it gets th
 """
 
 import re
+import warnings
 from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 from pycocotools import mask as codec
 
 from aircraft_torch.errors import InputError, LimitError
+from aircraft_torch.formats.records import Records
 
 MAX_MASK_PIXELS = 1 << 30
 MAX_OUTLINE = 5_000_000  # pixels along all of a polygon's edges
@@ -68,15 +71,47 @@ def _rasterise(shape: list[Any], image_size: tuple[int, int] | None) -> Any:
     return codec.merge(codec.frPyObjects(polygons, *_checked_size(height, width)))
 
 
-def mask_pixels(segmentation: msgspec.Raw, image_size: tuple[int, int] | None) -> float:
-    """The number of pixels that a segmentation covers, or NaN if it is empty or absent."""
-    mask = _encode(segmentation, image_size)
-    return np.nan if mask is None else float(codec.area(mask))
+def _mask_of(records: Records, row: int) -> Any:
+    """A row's segmentation in the codec's form, or None if it is empty or absent."""
+    if records.segmentations is None:
+        return None
+    try:
+        return _encode(records.segmentations[row], records.images[records.image[row]].size)
+    except LimitError as error:
+        raise LimitError(f"{records.where(row)}: {error}") from None
+    except (InputError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{records.where(row)}: {error}") from None
 
 
-def mask_box(segmentation: msgspec.Raw, image_size: tuple[int, int] | None) -> list[float]:
-    """The x, y, w, h around a segmentation."""
-    mask = _encode(segmentation, image_size)
+def has_masks(records: Records) -> bool:
+    """Whether any row has a segmentation."""
+    return any(_mask_of(records, row) is not None for row in range(len(records.segmentations or ())))
+
+
+def mask_pixels(records: Records, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The number of pixels that the segmentation of each of some rows covers, or NaN where there is none."""
+    pixels = np.full(len(rows), np.nan)
+    if records.segmentations is not None:
+        for index, row in enumerate(rows.tolist()):
+            if len(records.segmentations[row]) > len("[]") and (mask := _mask_of(records, row)) is not None:
+                pixels[index] = codec.area(mask)
+    return pixels
+
+
+def mask_box(records: Records, row: int) -> list[float]:
+    """The x, y, w, h around a row's segmentation."""
+    mask = _mask_of(records, row)
     if mask is None:
-        raise InputError("it has neither a bbox of four numbers nor a segmentation")
+        raise InputError(f"{records.where(row)}: it has neither a bbox of four numbers nor a segmentation")
     return list(codec.toBbox(mask))
+
+
+def dense_masks(records: Records, rows: NDArray[np.int64], height: int, width: int) -> NDArray[np.uint8]:
+    """`[rows, height, width]` zeros and ones, for rows of one image. A row without a segmentation is all zeros."""
+    masks = np.zeros((len(rows), height, width), np.uint8)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # from the way that pycocotools calls NumPy 2
+        for index, row in enumerate(rows.tolist()):
+            if (mask := _mask_of(records, row)) is not None:
+                masks[index] = codec.decode(mask)
+    return masks

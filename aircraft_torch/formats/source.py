@@ -20,15 +20,19 @@ class Source:
         columns: the columns of text rows, such as `"class score x1 y1 x2 y2"`.
         names: the class names: a list, a mapping from number to name, a file with one a line, or a `data.yaml`.
         first_class: the number that the file gives to the first class of the list. For predictions,
-            `"same"` says that their numbers are the truth's own.
+            `"same"` says that their numbers are the ground truth's own, and `"coco"` that they are COCO's ids
+            from 1 to 90 for a list of COCO's 80 classes.
         inclusive: x2 and y2 are the last pixel inside the box, so 1 is added to them.
         images_by: whether the predictions' `image_id` is the truth's `"id"` or a file's `"name"`.
+        one_based: the first pixel is numbered 1, so 1 is subtracted from the coordinates. Pascal VOC's own
+            annotations are both `one_based` and `inclusive`.
     """
 
     path: str | os.PathLike[str]
     format: str | None = None
     columns: str | Sequence[str] | None = None
     names: str | os.PathLike[str] | Sequence[str] | Mapping[int, str] | None = None
-    first_class: int | Literal["same"] | None = None
+    first_class: int | Literal["same", "coco"] | None = None
     inclusive: bool = False
     images_by: Literal["id", "name"] | None = None
+    one_based: bool = False

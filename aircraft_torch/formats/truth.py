@@ -1,5 +1,6 @@
 """The truth of a detection set: its images, classes, boxes and maps."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +14,7 @@ from aircraft_torch.formats.classes import Classes
 from aircraft_torch.formats.files import PathLike
 from aircraft_torch.formats.images import read_map
 from aircraft_torch.formats.readers import read_records
-from aircraft_torch.formats.records import Records
+from aircraft_torch.formats.records import ImageInfo, Records
 from aircraft_torch.formats.source import MAP_VALUES, Source
 from aircraft_torch.functional.boxes import Boxes
 
@@ -38,14 +39,67 @@ class Truth:
         self.records = records = read_records(source, "truth")
         if records.kind == "results":
             raise InputError(f"{records.path} is a list of results, not truth: are the two swapped?")
-        self.catalogue, self.classes = Catalogue(records, images, sizes, maps), Classes(records, source.first_class)
-        self.images = self.catalogue.images
-        self.boxes = self.place(records, records.image)
+        self.catalogue = Catalogue(records, images, sizes, maps)
+        self.classes = Classes(records, source.first_class)
         self.crowd = records.column("crowd", 0) != 0
         self.difficult = (records.column("difficult", 0) != 0) & difficult
         states_ids = records.kind in ("panoptic", "text") and "id" in records.extra
         self._map_values = map_values or ("id" if states_ids else "position")
         self.map_value = None if maps is None else self._values_in_maps()
+        self._images_of_other_splits = 0
+        self._repeated_rows = np.zeros(len(self.images), np.int64)  # for each image
+        if records.yolo_rows:
+            self._drop_repeated_rows()
+
+    @property
+    def images(self) -> list[ImageInfo]:
+        """The images that are scored."""
+        return self.catalogue.images
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """How many of each kind of thing were dropped, for the kinds of which any were."""
+        counts = {
+            "images_of_other_splits": self._images_of_other_splits,
+            "repeated_label_rows": int(self._repeated_rows.sum()),
+        }
+        return {kind: count for kind, count in counts.items() if count}
+
+    def _drop_repeated_rows(self) -> None:
+        """Identical rows of a YOLO label file are one object, as they are for Ultralytics."""
+        image = self.records.image
+        rows = np.column_stack([image, self.classes.label, self.records.boxes])
+        first_rows = np.sort(np.unique(rows, axis=0, return_index=True)[1])
+        self._repeated_rows = np.bincount(np.delete(image, first_rows), minlength=len(self.images))
+        self._keep_rows(first_rows)
+
+    def keep_images(self, positions: Collection[int]) -> NDArray[np.int64]:
+        """Drop all other images with their objects. Returns each former image's new position, or -1."""
+        kept = sorted(positions)
+        new_position = np.full(len(self.images), -1)
+        new_position[kept] = np.arange(len(kept))
+        self._images_of_other_splits += len(self.images) - len(kept)
+        self._repeated_rows = self._repeated_rows[kept]
+        self.catalogue.keep(kept)
+        self._keep_rows(np.flatnonzero(new_position[self.records.image] >= 0))
+        self.records.images = self.images
+        self.records.image = new_position[self.records.image]
+        return new_position
+
+    def _keep_rows(self, rows: NDArray[np.int64]) -> None:
+        self.records = self.records.select(rows)
+        self.classes.label = self.classes.label[rows]
+        self.crowd = self.crowd[rows]
+        self.difficult = self.difficult[rows]
+        if self.map_value is not None:
+            self.map_value = self.map_value[rows]
+        for cached in ("boxes", "rows_of"):
+            vars(self).pop(cached, None)
+
+    @cached_property
+    def boxes(self) -> Boxes:
+        """The boxes in pixels. They are not placed at once, since the images of other splits may have no size."""
+        return self.place(self.records, self.records.image)
 
     @cached_property
     def rows_of(self) -> list[NDArray[np.int64]]:
@@ -57,18 +111,28 @@ class Truth:
         """Some records' boxes in pixels, given each row's image in the truth."""
         boxes, box_format = records.boxes, records.box_format
         if records.normalised:
-            scale = np.ones((len(self.images), 2))
-            for index in np.unique(image).tolist():
-                if self.catalogue.size_of(index) is None:
-                    raise InputError(
-                        f"{records.path}: the boxes are normalised, and image {self.images[index]} has no known size: "
-                        "pass --images with its photograph, or --sizes with a table of image, width, height"
-                    )
-                scale[index] = self.catalogue.size_of(index)
+            scale = self._sizes_of(image, records.path)
             if box_format == "cxcywh":
                 boxes, box_format = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]]), "xywh"
             boxes = boxes * np.tile(scale[image], 2)
         return Boxes.measure(torch.from_numpy(boxes), box_format)
+
+    def check_sizes(self) -> None:
+        """Stop if the boxes are normalised and an image with objects has no known size."""
+        if self.records.normalised:
+            self._sizes_of(self.records.image, self.records.path)
+
+    def _sizes_of(self, image: NDArray[np.int64], source: PathLike) -> NDArray[np.float64]:
+        """`[images, 2]` widths and heights, filled in for the positions in `image`."""
+        sizes = np.ones((len(self.images), 2))
+        for index in np.unique(image).tolist():
+            if self.catalogue.size_of(index) is None:
+                raise InputError(
+                    f"{source}: the boxes are normalised, and image {self.images[index]} has no known size: "
+                    "pass --images with its file, or --sizes with a table of image, width, height"
+                )
+            sizes[index] = self.catalogue.size_of(index)
+        return sizes
 
     def _values_in_maps(self) -> NDArray[np.int64]:
         kind, label = self._map_values, self.classes.label
@@ -98,4 +162,5 @@ class Truth:
         path = self.catalogue.map_path(index, required=len(self.rows_of[index]) > 0)
         if path is None:
             return None
-        return read_map(path, self.catalogue.size_of(index), grey_colours=self._map_values != "id")
+        size = self.catalogue.size_of(index)
+        return read_map(path, size, grey_colours=self._map_values != "id", upright=self.catalogue.upright)

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from aircraft_torch.errors import InputError
-from aircraft_torch.formats.files import MAX_SMALL_FILE_BYTES, check_size
+from aircraft_torch.formats.files import MAX_SMALL_FILE_BYTES, check_size, name_in
 from aircraft_torch.formats.records import ImageInfo, Records, class_keys
 from aircraft_torch.formats.table import factorise
 
@@ -27,7 +27,7 @@ def read_voc(path: Path, files: list[Path]) -> Records:
     images, image, names, boxes, difficult, places = [], [], [], [], [], []
     for index, file in enumerate(files):
         root = _parse(file)
-        images.append(ImageInfo(file.stem, size=_size(root, file)))
+        images.append(ImageInfo(name_in(path, file).removesuffix(file.suffix), size=_size(root, file)))
         for number, thing in enumerate(root.iterfind("object"), 1):
             where = f"{file}, object {number}"
             name, flag = (thing.findtext(tag, "").strip() for tag in ("name", "difficult"))

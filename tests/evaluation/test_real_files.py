@@ -2,13 +2,15 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
-from aircraft_torch import Source, evaluate_detection_files
+from aircraft_torch import InputError, Source, evaluate_detection_files
 from tests.cases import COCO_SETS, close
 from tests.references import COCO_KEYS
 
@@ -38,7 +40,6 @@ def recorded(real_data, name):
     ("name", "line"),
     [
         *((name, f"--truth {truth} --predictions {results}") for name, (truth, results) in COCO_SETS.items()),
-        ("txl-pbc-yolov8", f"{YOLO} --predictions predictions_test.json --prediction-first-class 1"),
         (
             "txl-pbc-yolov8",
             "--truth derived/gt_test.json --predictions predictions_test.json --prediction-first-class 1",
@@ -49,6 +50,57 @@ def recorded(real_data, name):
 def test_known_coco_answers(name, line, run, real_data):
     summary = run(name, f"{line} --protocol coco")["summary"]
     assert {key: summary[key] for key in COCO_KEYS} == close(recorded(real_data, name))
+
+
+def test_yolo_labels_give_pycocotools_answer_without_their_repeated_rows(run, real_data, tmp_path, capsys):
+    """Two of this set's label files repeat their rows, and so does the COCO file that was made from them."""
+    folder = real_data / "detection/txl-pbc-yolov8/derived"
+    content = json.loads((folder / "gt_test.json").read_text())
+    distinct = {(row["image_id"], row["category_id"], *row["bbox"]): row for row in content["annotations"]}
+    assert len(content["annotations"]) - len(distinct) == 36
+    (tmp_path / "gt.json").write_text(json.dumps(content | {"annotations": list(distinct.values())}))
+    truth = COCO(tmp_path / "gt.json")
+    reference = COCOeval(truth, truth.loadRes(str(folder / "dt_test.json")), "bbox")
+    reference.evaluate()
+    reference.accumulate()
+    reference.summarize()
+    capsys.readouterr()
+    line = f"{YOLO} --predictions predictions_test.json --prediction-first-class 1 --protocol coco"
+    summary = run("txl-pbc-yolov8", line)["summary"]
+    assert [summary[key] for key in COCO_KEYS] == close(reference.stats.tolist())
+
+
+def test_results_with_masks_and_no_bbox_are_sized_as_in_pycocotools(real_data):
+    folder = real_data / "detection/coco-val2014-100-fake"
+    truth = COCO(folder / "gt.json")
+    reference = COCOeval(truth, truth.loadRes(str(folder / "dt_segm.json")), "bbox")
+    reference.evaluate()
+    reference.accumulate()
+    reference.summarize()
+    summary = evaluate_detection_files(folder / "gt.json", folder / "dt_segm.json", protocol="coco").summary
+    assert [summary[key] for key in COCO_KEYS] == close(reference.stats.tolist())
+
+
+@pytest.mark.parametrize("step", [3, 7])
+def test_real_predictions_for_a_part_of_the_images_bring_a_stop(step, real_data, tmp_path):
+    folder = real_data / "detection/padilla-voc100"
+    for file in sorted((folder / "dt_abs_xywh").iterdir())[::step]:
+        shutil.copy(file, tmp_path)
+    predictions = Source(tmp_path, columns="class score x y w h", names=folder / "voc.names")
+    with pytest.raises(InputError, match="Which images"):
+        evaluate_detection_files(folder / "gt_voc", predictions)
+
+
+@pytest.mark.parametrize("name", ["coco-val2014-100-fake", "nerve-paranodes", "txl-pbc-yolov8"])
+@pytest.mark.parametrize("key", ["score", "size"])
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.3])
+def test_only_the_surest_or_largest_real_predictions_are_scored(name, key, share, real_data, tmp_path):
+    truth, results = (real_data / "detection" / name / file for file in COCO_SETS[name])
+    rows = json.loads(results.read_text())
+    rows.sort(key=lambda row: row["score"] if key == "score" else row["bbox"][2] * row["bbox"][3], reverse=True)
+    (tmp_path / "dt.json").write_text(json.dumps(rows[: int(share * len(rows))]))
+    report = evaluate_detection_files(truth, tmp_path / "dt.json", protocol="coco")
+    assert len(report.image_names) == len(json.loads(truth.read_text())["images"])
 
 
 def test_padilla_in_normalised_form(run, real_data, tmp_path):
