@@ -10,7 +10,6 @@ model:
   label_smoothing: 0.1
 data:
   root: data
-  train_split: trainval
   val_split: null
   resize: 256
   crop: 224

@@ -12,7 +12,6 @@ model:
   compile_mode: reduce-overhead
 data:
   root: data
-  train_split: trainval
   val_split: null
   resize: 512
   crop: 448

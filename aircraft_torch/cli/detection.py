@@ -76,7 +76,7 @@ def add_commands(commands: Any) -> None:
     analysis = parser.add_argument_group("analysis")
     analysis.add_argument("--recall", type=float, help="the recall that counts as seeing (default: 0.5)")
     analysis.add_argument("--score", type=float, help="the least score of a detection (default: that of the best F1)")
-    analysis.add_argument("--intervals", action="store_true", help="also print bootstrap intervals for mAP")
+    analysis.add_argument("--intervals", action="store_true", help="also print intervals for mAP")
     analysis.add_argument("--resamples", type=int, default=1000, metavar="N", help="default: %(default)s")
     analysis.add_argument("--baseline", metavar="PATH", help="another model's predictions, for a paired difference")
     add_output_options(parser, "the smallest size that is seen, the causes of loss, and score thresholds")

@@ -1,12 +1,12 @@
 """Run a detector over a dataset and score it."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms.v2 import functional as v2
@@ -14,10 +14,13 @@ from tqdm import tqdm
 
 from aircraft_torch.datasets.semantic_maps import SemanticMapDataset
 from aircraft_torch.errors import InputError
-from aircraft_torch.evaluation.plausibility import misnumbering
+from aircraft_torch.evaluation.files import known_scenes
 from aircraft_torch.formats.class_lists import read_class_names
+from aircraft_torch.formats.images import to_rgb
 from aircraft_torch.formats.names import Lookup
+from aircraft_torch.functional.faults import check_scenes
 from aircraft_torch.metrics.detection import PixelLevelMAP
+from aircraft_torch.metrics.detection_state import ImageNames
 from aircraft_torch.reports.detection import DetectionReport
 
 Detector = Callable[[list[Tensor]], Sequence[Mapping[str, Tensor]]]
@@ -45,52 +48,106 @@ def evaluate_detector(
             dataset. Classes are then matched by name, and those that the dataset lacks are dropped.
         batch_size: images in one call.
         num_workers: processes that load images.
-        device: by default the model's, or the CPU.
+        device: by default the model's, or the CPU. A module is moved there for the run.
         progress: show a bar on standard error.
         metric_options: for `PixelLevelMAP`.
     """
     if device is None:
-        tensors = chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else iter(())
-        device = next(tensors, torch.empty(0)).device
+        device = _device_of(model)
     names = metric_options.pop("class_names", None) or getattr(dataset, "class_names", None)
     names = None if names is None else read_class_names(names)
     relabel = None if model_classes is None else _relabelling(read_class_names(model_classes), names).to(device)
     metric = PixelLevelMAP(class_names=names, sync_on_compute=False, **metric_options).to(device)
 
-    loader = DataLoader(dataset, batch_size, num_workers=num_workers, collate_fn=list)
-    with torch.inference_mode(), _evaluating(model):
+    # Where the images are not transformed, the ground truth comes from the files, in float64 as `map` reads it.
+    from_files = type(dataset) is SemanticMapDataset and dataset.transforms is None
+    loader = DataLoader(
+        _Pictures(cast("SemanticMapDataset", dataset)) if from_files else dataset,
+        batch_size,
+        num_workers=num_workers,
+        collate_fn=list,
+    )
+    image_sizes: list[tuple[int, int]] = []
+    dropped = 0
+    with _evaluating(model, torch.device(device)), torch.inference_mode():
         for samples in tqdm(loader, "Detecting", unit="batch", disable=not progress):
-            outputs = model(
-                [v2.to_dtype(v2.to_image(image).to(device), scale=True).as_subclass(Tensor) for image, _ in samples]
-            )
+            images = [_as_tensor(image).to(device) for image, _ in samples]
+            image_sizes += [(image.shape[-1], image.shape[-2]) for image in images]
+            outputs = model([v2.to_dtype(image, scale=True) for image in images])
             if not isinstance(outputs, Sequence) or not all(isinstance(output, Mapping) for output in outputs):
                 raise InputError(
                     f"the model must return a list with a dict for each image, not {type(outputs).__name__}"
                 )
             preds = [_moved(output, device) for output in outputs]
             if relabel is not None:
-                preds = [_relabelled(pred, relabel) for pred in preds]
+                kept = [_relabelled(pred, relabel) for pred in preds]
+                dropped += sum(len(pred["labels"]) for pred in preds) - sum(len(pred["labels"]) for pred in kept)
+                preds = kept
             metric.update(preds, [_moved(target, device) for _, target in samples])
 
-    report = metric.report()
-    if doubt := misnumbering(report):  # a warning, since the run may have been long
-        warnings.warn(f"{doubt}: pass model_classes", stacklevel=2)
+    scenes = metric._scenes()
+    sizes = torch.tensor(image_sizes, device="cpu").reshape(-1, 2)[cast("ImageNames", scenes.names).arrival]
+    left_out = {**scenes.left_out, "predictions_of_classes_that_the_dataset_lacks": dropped}
+    pictures = None
     if isinstance(dataset, SemanticMapDataset):
-        report.image_names = dataset.names
-        report.pictures = (
-            dataset.picture if dataset.transforms is None else None
-        )  # boxes of a transformed image fit no file
-    return report
+        if from_files:
+            on_host = _on_host(scenes.detections)
+            scenes = known_scenes(dataset._truth, metric.protocol, "auto", on_host)
+            check_scenes(scenes, by_pixels=metric.protocol.by_pixels)
+        left_out |= scenes.left_out if from_files else dataset.left_out
+        scenes = scenes._replace(names=dataset.names)
+        pictures = dataset.picture if dataset.transforms is None else None  # transformed boxes fit no file
+    scenes = scenes._replace(left_out=left_out, image_sizes=sizes)
+    return DetectionReport(scenes, metric.protocol, metric.class_names, pictures, metric.trust)
+
+
+class _Pictures(Dataset[Any]):
+    """A dataset's images, with empty targets."""
+
+    def __init__(self, dataset: SemanticMapDataset) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: int) -> tuple[Image.Image, dict[str, Tensor]]:
+        return self._dataset.picture(index), {"boxes": torch.zeros(0, 4), "labels": torch.zeros(0, dtype=torch.int64)}
+
+
+def _on_host(columns: Any) -> Any:
+    if isinstance(columns, tuple):
+        return type(columns)(*map(_on_host, columns))
+    return None if columns is None else columns.cpu()
+
+
+def _as_tensor(image: Any) -> Tensor:
+    is_deep = isinstance(image, Image.Image) and image.mode.startswith("I")
+    tensor: Tensor = v2.to_image(to_rgb(image) if is_deep else image).as_subclass(Tensor)
+    return tensor
+
+
+def _device_of(model: Detector) -> torch.device:
+    tensors = chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else iter(())
+    return next(tensors, torch.empty(0)).device
 
 
 @contextmanager
-def _evaluating(model: Detector) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()] if isinstance(model, nn.Module) else []
-    if isinstance(model, nn.Module):
-        model.eval()
+def _evaluating(model: Detector, device: torch.device) -> Iterator[None]:
+    """Put a module in eval mode on a device, and afterwards back as it was."""
+    if not isinstance(model, nn.Module):
+        yield
+        return
+    modes = [(module, module.training) for module in model.modules()]
+    home = _device_of(model)
+    moves = home != torch.empty(0, device=device).device  # a model that is split over devices must stay so
     try:
+        model.eval()
+        if moves:
+            model.to(device)
         yield
     finally:
+        if moves:
+            model.to(home)
         for module, training in modes:
             module.training = training
 

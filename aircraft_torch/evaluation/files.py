@@ -10,17 +10,15 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from aircraft_torch.errors import InputError
-from aircraft_torch.evaluation import plausibility
 from aircraft_torch.evaluation.splits import check_same_images
-from aircraft_torch.formats.classes import ASK_FOR_NUMBERING
 from aircraft_torch.formats.files import PathLike
 from aircraft_torch.formats.predictions import Predictions, read_predictions
-from aircraft_torch.formats.segmentations import mask_pixels
+from aircraft_torch.formats.segmentations import measure_segmentations
 from aircraft_torch.formats.source import Source
 from aircraft_torch.formats.truth import Truth
 from aircraft_torch.functional.faults import check_scenes
 from aircraft_torch.functional.levels import LevelsArgument
-from aircraft_torch.functional.pixels import count_pixels
+from aircraft_torch.functional.pixels import measure_in_maps
 from aircraft_torch.functional.protocol import Protocol
 from aircraft_torch.functional.scenes import Detections, Objects, Rows, Scenes, SizeSource, size_sources
 from aircraft_torch.reports.detection import DetectionReport
@@ -70,16 +68,29 @@ def evaluate_detection_files(
     predicted = read_predictions(predictions, known, trust)
 
     detections = _detections(predicted, known, rules, size_by)
-    objects = _objects(known, rules, size_by, trust)
-    scenes = Scenes(detections, objects, [str(image) for image in known.images], known.left_out)
+    scenes = known_scenes(known, rules, size_by, detections)
     check_scenes(scenes, by_pixels=rules.by_pixels)
     if not trust:
-        plausibility.check_boxes(scenes, known, rules.by_pixels)
         check_same_images(known, predicted, scenes)
-    report = DetectionReport(scenes, rules, predicted.class_names, None if images is None else known.catalogue.picture)
-    if not trust and (doubt := plausibility.misnumbering(report)):
-        raise InputError(f"{predicted.records.path}: {doubt}: {ASK_FOR_NUMBERING} {plausibility.OR_TRUST}")
-    return report
+    pictures = None if images is None else known.catalogue.picture
+    return DetectionReport(scenes, rules, predicted.class_names, pictures, trust)
+
+
+def known_scenes(truth: Truth, rules: Protocol, size_by: str, detections: Detections) -> Scenes:
+    """Some detections with the ground truth of files."""
+    names = [str(image) for image in truth.images]
+    sizes = np.array([image.size or (np.inf, np.inf) for image in truth.images], np.float64).reshape(-1, 2)
+    objects = _objects(truth, rules, size_by)
+    warnings = []
+    if truth.repeated.any() and rules.by_pixels:
+        objects = objects.select(torch.from_numpy(np.flatnonzero(~truth.repeated)))
+    elif truth.repeated.any():
+        warnings.append(
+            f"{truth.repeated.sum():,} label rows repeat an earlier row, and each counts as an object, as it would "
+            "for pycocotools: remove them, or use the pixel protocol"
+        )
+    left_out = truth.left_out(drop_repeated=rules.by_pixels)
+    return Scenes(detections, _in_image_order(objects), names, left_out, torch.from_numpy(sizes), warnings)
 
 
 def _in_image_order(rows: Rows) -> Rows:
@@ -98,7 +109,9 @@ def _detections(predicted: Predictions, truth: Truth, rules: Protocol, size_by: 
         # As in pycocotools, COCO's protocols size a result by its mask only if it has no bbox.
         rows = np.flatnonzero(records.extra["box_from_mask"] | rules.by_pixels)
         counts = np.full(len(image), np.nan)
-        counts[rows] = mask_pixels(records, rows)
+        misplaced = np.zeros(len(image), bool)
+        counts[rows], misplaced[rows] = measure_segmentations(records, rows)
+        detections = detections._replace(misplaced=torch.from_numpy(misplaced))
     elif records.kind == "text" and rules.by_pixels and size_by != "box":
         # Only an `area` column of text is a pixel count. In JSON, tools fill `area` with the box's.
         counts = records.extra.get("area")
@@ -109,41 +122,40 @@ def _detections(predicted: Predictions, truth: Truth, rules: Protocol, size_by: 
     return _in_image_order(detections)
 
 
-def _objects(truth: Truth, rules: Protocol, size_by: str, trust: bool) -> Objects:
+def _objects(truth: Truth, rules: Protocol, size_by: str) -> Objects:
     records, by_map, mask, area = truth.records, SizeSource.MAP, SizeSource.MASK, SizeSource.AREA
     preferred = {"auto": size_sources(rules.by_pixels), "area": (area,), "box": ()}
     pixels, source = truth.boxes.area().numpy().copy(), np.full(len(truth.classes.label), int(SizeSource.BOX))
+    misplaced = np.zeros(len(source), bool)
     for option in preferred[size_by]:
         open_rows = source == SizeSource.BOX
         counts: NDArray[Any] = records.column("area", np.nan) if option is area else np.full(len(source), np.nan)
         if option is mask:
-            counts[open_rows] = mask_pixels(records, np.flatnonzero(open_rows))
+            counts[open_rows], misplaced[open_rows] = measure_segmentations(records, np.flatnonzero(open_rows))
         if option is by_map and truth.map_value is not None and open_rows.any():
-            counts = _count_in_maps(truth, truth.map_value, trust)
+            counts, misplaced = _measure_maps(truth, truth.map_value)
         taken = open_rows & ~np.isnan(counts)
         pixels[taken], source[taken] = counts[taken], option
     image, *others = map(
         torch.from_numpy,
-        (records.image.astype(np.int32), truth.classes.label, pixels, source, truth.crowd, truth.difficult),
+        (records.image.astype(np.int32), truth.classes.label, pixels, source, truth.crowd, truth.difficult, misplaced),
     )
-    return _in_image_order(Objects(image, truth.boxes, *others))
+    return Objects(image, truth.boxes, *others)
 
 
-def _count_in_maps(truth: Truth, values: NDArray[np.int64], trust: bool) -> NDArray[np.float64]:
+def _measure_maps(truth: Truth, values: NDArray[np.int64]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     counts = np.zeros(len(values))
+    misplaced = np.zeros(len(values), bool)
 
-    def count(index: int) -> int:
+    def measure(index: int) -> None:
         rows = truth.rows_of[index]
-        if not len(rows) or (semantic_map := truth.read_map(index)) is None:
-            return 0
-        corners = truth.boxes.corners[rows]
-        counts[rows] = count_pixels(semantic_map, torch.from_numpy(values[rows]), corners).numpy()
-        return (
-            0 if trust else plausibility.count_strays(semantic_map.numpy(), values[rows], corners.numpy(), counts[rows])
-        )
+        if len(rows) and (semantic_map := truth.read_map(index)) is not None:
+            ids = torch.from_numpy(values[rows])
+            measured = measure_in_maps([semantic_map[None]], torch.zeros_like(ids), ids, truth.boxes.corners[rows])
+            counts[rows] = measured.pixels.numpy()
+            misplaced[rows] = measured.misplaced.numpy()
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # decoding releases the GIL
-        jobs = pool.map(count, range(len(truth.images)))
-        strays = list(tqdm(jobs, "Counting pixels", len(truth.images), unit="map", delay=1, leave=False))
-    plausibility.check_strays(strays, truth)
-    return counts
+        jobs = pool.map(measure, range(len(truth.images)))
+        list(tqdm(jobs, "Counting pixels", len(truth.images), unit="map", delay=1, leave=False))
+    return counts, misplaced

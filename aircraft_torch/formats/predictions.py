@@ -60,7 +60,7 @@ def _narrow_to_split(truth: Truth, places: Places) -> Places:
     """A folder or table that lacks an image of the predictions is just incomplete, and does not name a split."""
     predicted = {place for place in places if place is not None}
     for listed in truth.catalogue.listed:
-        if 0 < len(listed) < len(truth.images) and predicted <= listed:
+        if truth.is_split(listed) and predicted <= listed:
             new_position = truth.keep_images(listed)
             return [None if place is None else int(new_position[place]) for place in places]
     return places

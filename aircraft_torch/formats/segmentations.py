@@ -14,6 +14,7 @@ from pycocotools import mask as codec
 
 from aircraft_torch.errors import InputError, LimitError
 from aircraft_torch.formats.records import Records
+from aircraft_torch.functional.pixels import BOX_MARGIN
 
 MAX_MASK_PIXELS = 1 << 30
 MAX_OUTLINE = 5_000_000  # pixels along all of a polygon's edges
@@ -88,14 +89,20 @@ def has_masks(records: Records) -> bool:
     return any(_mask_of(records, row) is not None for row in range(len(records.segmentations or ())))
 
 
-def mask_pixels(records: Records, rows: NDArray[np.int64]) -> NDArray[np.float64]:
-    """The number of pixels that the segmentation of each of some rows covers, or NaN where there is none."""
+def measure_segmentations(records: Records, rows: NDArray[np.int64]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """For some rows: the pixels that the segmentation covers, or NaN without one, and whether it is off its box."""
     pixels = np.full(len(rows), np.nan)
+    bounds = np.zeros((len(rows), 4))
     if records.segmentations is not None:
         for index, row in enumerate(rows.tolist()):
             if len(records.segmentations[row]) > len("[]") and (mask := _mask_of(records, row)) is not None:
                 pixels[index] = codec.area(mask)
-    return pixels
+                bounds[index] = codec.toBbox(mask)
+    boxes = records.boxes[rows]
+    low = np.maximum(bounds[:, :2], boxes[:, :2] - BOX_MARGIN)
+    high = np.minimum(bounds[:, :2] + bounds[:, 2:], boxes[:, :2] + boxes[:, 2:] + BOX_MARGIN)
+    # The bounds of a mask stand in for its pixels. One stray pixel can widen them, so half is asked and not more.
+    return pixels, 2 * (high - low).clip(0).prod(1) < bounds[:, 2:].prod(1)
 
 
 def mask_box(records: Records, row: int) -> list[float]:

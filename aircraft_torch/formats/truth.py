@@ -47,31 +47,33 @@ class Truth:
         self._map_values = map_values or ("id" if states_ids else "position")
         self.map_value = None if maps is None else self._values_in_maps()
         self._images_of_other_splits = 0
-        self._repeated_rows = np.zeros(len(self.images), np.int64)  # for each image
-        if records.yolo_rows:
-            self._drop_repeated_rows()
+        self.repeated = self._find_repeated_rows()
 
     @property
     def images(self) -> list[ImageInfo]:
         """The images that are scored."""
         return self.catalogue.images
 
-    @property
-    def left_out(self) -> dict[str, int]:
+    def left_out(self, drop_repeated: bool) -> dict[str, int]:
         """How many of each kind of thing were dropped, for the kinds of which any were."""
         counts = {
             "images_of_other_splits": self._images_of_other_splits,
-            "repeated_label_rows": int(self._repeated_rows.sum()),
+            "repeated_label_rows": int(self.repeated.sum()) if drop_repeated else 0,
         }
         return {kind: count for kind, count in counts.items() if count}
 
-    def _drop_repeated_rows(self) -> None:
+    def _find_repeated_rows(self) -> NDArray[np.bool_]:
         """Identical rows of a YOLO label file are one object, as they are for Ultralytics."""
-        image = self.records.image
-        rows = np.column_stack([image, self.classes.label, self.records.boxes])
-        first_rows = np.sort(np.unique(rows, axis=0, return_index=True)[1])
-        self._repeated_rows = np.bincount(np.delete(image, first_rows), minlength=len(self.images))
-        self._keep_rows(first_rows)
+        repeated = np.full(len(self.records.image), self.records.yolo_rows)
+        if self.records.yolo_rows:
+            rows = np.column_stack([self.records.image, self.classes.label, self.records.boxes])
+            repeated[np.unique(rows, axis=0, return_index=True)[1]] = False
+        return repeated
+
+    def is_split(self, positions: Collection[int]) -> bool:
+        """Whether some of the images are so much fewer than all that the others are not merely missing files."""
+        others = len(self.images) - len(positions)
+        return len(positions) > 0 and others >= max(2, len(self.images) / 10)
 
     def keep_images(self, positions: Collection[int]) -> NDArray[np.int64]:
         """Drop all other images with their objects. Returns each former image's new position, or -1."""
@@ -79,7 +81,6 @@ class Truth:
         new_position = np.full(len(self.images), -1)
         new_position[kept] = np.arange(len(kept))
         self._images_of_other_splits += len(self.images) - len(kept)
-        self._repeated_rows = self._repeated_rows[kept]
         self.catalogue.keep(kept)
         self._keep_rows(np.flatnonzero(new_position[self.records.image] >= 0))
         self.records.images = self.images
@@ -89,6 +90,7 @@ class Truth:
     def _keep_rows(self, rows: NDArray[np.int64]) -> None:
         self.records = self.records.select(rows)
         self.classes.label = self.classes.label[rows]
+        self.repeated = self.repeated[rows]
         self.crowd = self.crowd[rows]
         self.difficult = self.difficult[rows]
         if self.map_value is not None:

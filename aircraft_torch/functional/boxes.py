@@ -19,6 +19,14 @@ def to_corners(boxes: Tensor, box_format: str) -> Tensor:
     return torch.cat([low, low + size], dim=-1)
 
 
+def from_corners(corners: Tensor, box_format: str) -> Tensor:
+    """The inverse of `to_corners`."""
+    if box_format == "xyxy":
+        return corners
+    low, high = corners[..., :2], corners[..., 2:]
+    return torch.cat([low if box_format == "xywh" else (low + high) / 2, high - low], dim=-1)
+
+
 class Boxes(NamedTuple):
     """Corners `[N, 4]` (float32 or float64), and float64 areas `[N]` if the boxes came with their sides.
 

@@ -110,16 +110,27 @@ def score_parts(parts: Iterable[Part], weights: Tensor | None = None) -> Scores:
     )
 
 
+class Summary(NamedTuple):
+    """The headline figures."""
+
+    keys: list[str]
+    values: Tensor
+    unfound_share: Tensor  # of all objects, those in classes that are hardly ever found
+
+
 @torch.inference_mode()
-def summarise(parts: Iterable[Part], protocol: Protocol) -> tuple[list[str], Tensor]:
-    """The keys of the headline figures, and their values in one tensor."""
+def summarise(parts: Iterable[Part], protocol: Protocol) -> Summary:
+    """Reduce the matching to its headline figures, a part at a time."""
     suffixes = ["", *(f"_{level.name}" for level in protocol.levels)]
     keys = [f"map{suffix}" for suffix in suffixes] + [f"map_{percent}" for percent in protocol.headline_thresholds]
     keys += [f"mar{suffix}" for suffix in suffixes] + [f"mar_{cap}" for cap in protocol.reported_caps]
-    ap, recall = join_classes(_ap_and_recall(part, protocol.reported_caps) for part in parts)
+    ap, recall, objects = join_classes(
+        (*_ap_and_recall(part, protocol.reported_caps), part.curves.scores.objects[0, 0]) for part in parts
+    )
     at_threshold = ap[0].nanmean(1)
     headlines = [at_threshold[i : i + 1] for i in protocol.headline_thresholds.values()]
-    return keys, torch.cat([class_mean(ap), *headlines, class_mean(recall)])
+    unfound_share = (objects * (recall[0, 0] < 0.2)).sum() / objects.sum()
+    return Summary(keys, torch.cat([class_mean(ap), *headlines, class_mean(recall)]), unfound_share)
 
 
 def _ap_and_recall(part: Part, caps: tuple[int, ...]) -> tuple[Tensor, Tensor]:

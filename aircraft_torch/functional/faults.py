@@ -17,7 +17,7 @@ def check_scenes(scenes: Scenes, *, by_pixels: bool, labels: Collection[int] | N
 
     Args:
         scenes: the set to check.
-        by_pixels: also check that pixel counts agree with their boxes.
+        by_pixels: also check that each `area` fits its box.
         labels: the labels that may occur, if a class list was declared.
         whole: this is the whole set. One batch is too small a sample for the checks that judge by a majority.
     """
@@ -25,16 +25,16 @@ def check_scenes(scenes: Scenes, *, by_pixels: bool, labels: Collection[int] | N
     for rows, side in ((detections, "a predicted"), (objects, "a true")):
         if rows.label.shape[0]:
             _check_rows(rows, side, names, labels)
-    if by_pixels:
-        _check_counts(objects, _too_large(objects.pixels, objects.boxes), "an object", names)
+    # COCO's protocols take an `area` as it is, so that they give pycocotools' number. `area_warnings` reports it.
+    is_checked = True if by_pixels else objects.source != int(SizeSource.AREA)
+    _check_counts(objects, too_large(objects.pixels, objects.boxes) & is_checked, "an object", names)
     if by_pixels and detections.pixels is not None and detections.source is not None:
-        spills, drawn = _too_large(detections.pixels, detections.boxes), detections.source == int(SizeSource.MASK)
+        spills, drawn = too_large(detections.pixels, detections.boxes), detections.source == int(SizeSource.MASK)
         # Some models draw a mask that spills far out of its box. Only when most do is the scale wrong.
         excused = not whole or 2 * (spills & drawn).sum() <= drawn.sum()
         _check_counts(detections, spills & ~drawn if excused else spills, "a prediction", names)
     if whole:
         _check_units(objects, names)
-    if whole and by_pixels:
         _check_presence(objects, names)
 
 
@@ -96,7 +96,8 @@ def _check_presence(objects: Objects, names: Sequence[str]) -> None:
         )
 
 
-def _too_large(pixels: Tensor, boxes: Boxes) -> Tensor:
+def too_large(pixels: Tensor, boxes: Boxes) -> Tensor:
+    """The counts that are more than twice the pixels of their box, grown by one pixel on each side."""
     width, height = boxes.sides()
     return pixels > (width + 2).mul_(height + 2).mul_(2)
 

@@ -1,44 +1,47 @@
-"""How many pixels each object covers in a map of ids or classes, or in a mask.
-
-A map is mostly long runs of one value. One pass marks where the value changes, and the rest of
-the work is on the runs, which are hundreds of times fewer than the pixels.
-"""
+"""How many pixels each object covers, in a map of ids or classes or in a mask, and whether they lie on its box."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from aircraft_torch.errors import InputError
-from aircraft_torch.functional.segments import (
-    expand_ranges,
-    large_empty,
-    positions,
-    running_total,
-    send,
-    take,
-    where_true,
-)
+from aircraft_torch.functional.map_runs import MapBatch, Runs
+from aircraft_torch.functional.segments import expand_ranges, positions, running_total, send, take
 
-_BLOCK = 512  # marks are counted in blocks of 64 words of 8
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+BOX_MARGIN = 2  # how many pixels a mask may reach beyond its box and still lie on it
 
 
-class _Layout(NamedTuple):
-    """Where each map lies when all are laid end to end."""
+class Measured(NamedTuple):
+    """One row for each object.
 
-    start: Tensor
-    end: Tensor
-    height: Tensor
-    width: Tensor
+    An object is *misplaced* if a third of its pixels lie outside its box, or half of its box lies outside the mask
+    or map. Many misplaced objects mean that the masks are at another scale than the boxes.
+    """
+
+    pixels: Tensor  # int64
+    misplaced: Tensor  # bool
 
 
-class _Runs(NamedTuple):
-    start: Tensor
-    length: Tensor
-    key: Tensor  # of the (value, map)
+class _PixelRanges(NamedTuple):
+    """The half-open ranges of the columns and rows in each of some boxes."""
+
+    left: Tensor
+    top: Tensor
+    right: Tensor
+    bottom: Tensor
+
+
+class _Counted(NamedTuple):
+    """The counts of K objects, and how they came about. A *slot* stands for one value in one map."""
+
+    pixels: Tensor  # [K]
+    slot: Tensor  # [K], below K
+    shares_slot: Tensor  # [K] bool
+    runs: Runs  # those that no object asks for have a length of 0
+    run_slot: Tensor
 
 
 def count_pixels(semantic_map: Tensor, object_ids: Tensor | Sequence[int], boxes: Tensor | None = None) -> Tensor:
@@ -70,8 +73,10 @@ def count_pixels(semantic_map: Tensor, object_ids: Tensor | Sequence[int], boxes
         if boxes.shape != (*ids.shape, 4) and (boxes.numel() or ids.numel()):
             raise InputError(f"boxes must have shape {[*ids.shape, 4]}, like object_ids, not {list(boxes.shape)}")
         boxes = boxes.reshape(-1, 4)
-    owner = positions(stack)[:, None].expand(-1, ids.shape[-1]).reshape(-1)
-    return count_in_stacks([stack], owner, ids.reshape(-1).long(), boxes).view(ids.shape)
+    if not ids.numel() or not stack.numel():
+        return torch.zeros_like(ids, dtype=torch.int64)
+    map_index = positions(stack)[:, None].expand(-1, ids.shape[-1]).reshape(-1)
+    return _count(MapBatch([stack]), map_index, ids.reshape(-1).long(), boxes).pixels.view(ids.shape)
 
 
 def as_stack(semantic_map: Tensor, maps: int) -> Tensor:
@@ -85,107 +90,109 @@ def as_stack(semantic_map: Tensor, maps: int) -> Tensor:
     return semantic_map.reshape(maps, *semantic_map.shape[-2:])
 
 
-def count_in_stacks(stacks: Sequence[Tensor], owner: Tensor, ids: Tensor, boxes: Tensor | None) -> Tensor:
-    """`count_pixels` for maps of any sizes, with one host sync in all.
+def measure_in_maps(stacks: Sequence[Tensor], map_index: Tensor, ids: Tensor, corners: Tensor) -> Measured:
+    """Measure K objects in maps of any sizes, with one host sync in all.
 
     Args:
         stacks: `[B, H, W]` tensors, whose maps are numbered through from 0.
-        owner: `[K]`, each object's map, or -1 for padding, which counts 0.
-        ids: `[K]`, int64.
-        boxes: `[K, 4]`.
+        map_index: `[K]`, each object's map, or -1 for padding, which counts 0.
+        ids: `[K]` int64, each object's value.
+        corners: `[K, 4]`.
     """
     if not ids.shape[0] or not any(stack.numel() for stack in stacks):
-        return torch.zeros_like(ids)
-    offsets = [0, *accumulate(-(-stack.numel() // _BLOCK) * _BLOCK for stack in stacks)]
-    places = [
-        (at + i * h * w, at + (i + 1) * h * w, h, w)
-        for at, (b, h, w) in zip(offsets, (s.shape for s in stacks), strict=False)
-        for i in range(b)
-    ]
-    layout = _Layout(*send(list(zip(*places, strict=True)), ids.device).unbind())
-    maps = len(places)
-
-    # A slot is a (value, map) that objects ask for: the position of the first such key in sorted order.
-    key = owner.add(ids, alpha=maps + 1)
-    keys = key.sort().values
-    slot = torch.searchsorted(keys, key)
-    shares = (torch.searchsorted(keys, key, right=True).sub_(slot) > 1).logical_and_(owner >= 0)
-    frames = None if boxes is None else _frames(boxes, layout, owner.clamp(min=0))
-    rows = shares if frames is None else (frames[3] - frames[1]).clamp_(min=0).mul_(shares)
-
-    words = _mark_changes(stacks, offsets, layout.start).view(torch.int64)
-    # Adding words adds their eight marks side by side, far faster than counting bools.
-    in_blocks = words.view(-1, _BLOCK // 8).sum(1).view(torch.uint8)
-    totals = [
-        part.sum() for part in (shares, rows, *in_blocks.split([(b - a) * 8 // _BLOCK for a, b in pairwise(offsets)]))
-    ]
-    sharers, box_rows, *run_counts = torch.stack(totals).tolist()  # the one host sync
-
-    runs = _read_runs(stacks, offsets, layout, _find_marks(words, sum(run_counts)), run_counts)
-    run_slot = torch.searchsorted(keys, runs.key).clamp_(max=keys.shape[0] - 1)
-    runs.length.mul_(take(keys, run_slot) == runs.key)  # runs that no object asks for count nothing
-    counts = take(torch.zeros_like(ids).index_add_(0, run_slot, runs.length), slot)
-    if not sharers:
-        return counts
-    if frames is None:
-        raise InputError("some objects share a value in object_ids, so their boxes are needed to tell them apart")
-    thing, y = expand_ranges(frames[1], rows, box_rows)
-    own_map = take(owner, thing)
-    line = (
-        y.mul_(take(layout.width, own_map)).add_(take(layout.start, own_map)).add_(take(slot, thing), alpha=offsets[-1])
-    )
-    spans = torch.stack([line + take(frames[0], thing), line + take(frames[2], thing)])
-    left, right = _pixels_before(spans, runs.start.add(run_slot, alpha=offsets[-1]), runs.length).unbind()
-    return counts.mul_(~shares).index_add_(0, thing, (right - left).clamp_(min=0))
+        return Measured(torch.zeros_like(ids), torch.zeros_like(ids, dtype=torch.bool))
+    maps = MapBatch(stacks)
+    counted = _count(maps, map_index, ids, corners)
+    width = take(maps.width, map_index.clamp(min=0))
+    height = take(maps.height, map_index.clamp(min=0))
+    on_box = _pixels_on_box(maps, counted, _pixel_ranges(corners, width, height, BOX_MARGIN))
+    return Measured(counted.pixels, _is_misplaced(counted.pixels, on_box, corners, width, height))
 
 
-def count_masks(masks: Tensor) -> Tensor:
-    """int64 areas of `[..., H, W]` masks. A soft mask covers the pixels above 0.5."""
+def measure_masks(stacks: Sequence[Tensor], corners: Tensor) -> Measured:
+    """Measure the masks of some `[N, H, W]` stacks, without a host sync. A soft mask covers the pixels above 0.5.
+
+    Only a mask's rows are compared with its box. That shows a wrong scale, and needs no second pass.
+    """
+    shapes = np.array([stack.shape for stack in stacks])
+    height, width = send(shapes[:, 1:].repeat(shapes[:, 0], axis=0).T, corners.device).unbind()
+    total = running_total(torch.cat([_pixels_per_row(stack).reshape(-1) for stack in stacks]))
+    first_row = height.cumsum(0) - height
+    box = _pixel_ranges(corners, width, height, BOX_MARGIN)
+    pixels = take(total, first_row + height) - take(total, first_row)
+    on_box = take(total, first_row + box.bottom) - take(total, first_row + box.top)
+    return Measured(pixels, _is_misplaced(pixels, on_box, corners, width, height))
+
+
+def _pixels_per_row(masks: Tensor) -> Tensor:
     covered = masks > 0.5 if masks.is_floating_point() else masks.bool()
-    # Summing bools widens all of them first. A narrow type for the rows keeps that copy small.
-    return covered.sum(-1, dtype=torch.int16 if masks.shape[-1] < 1 << 15 else torch.int32).sum(-1)
+    # Summing bools widens all of them first. A narrow type keeps that copy small.
+    return covered.sum(-1, dtype=torch.int16 if masks.shape[-1] < 1 << 15 else torch.int32)
 
 
-def _frames(boxes: Tensor, layout: _Layout, owner: Tensor) -> Tensor:
-    """`[4, K]`: the half-open ranges of the pixels whose centres lie in each box, cut to the map."""
-    edges = boxes.T.to(torch.promote_types(boxes.dtype, torch.float32)).sub(0.5).ceil_().nan_to_num_().clamp_(0, 2**31)
-    limits = torch.stack([take(layout.width, owner), take(layout.height, owner)])
-    return torch.minimum(edges.long(), limits.repeat(2, 1))
+def _is_misplaced(pixels: Tensor, on_box: Tensor, corners: Tensor, width: Tensor, height: Tensor) -> Tensor:
+    """See `Measured`. Everything is `[K]`, but for the `[K, 4]` corners."""
+    corners = corners.float()
+    cut_to_canvas = torch.minimum(corners.clamp(min=0), torch.stack([width, height, width, height], dim=1))
+    whole, on_canvas = ((box[:, 2:] - box[:, :2]).prod(1) for box in (corners, cut_to_canvas))
+    return (3 * on_box < 2 * pixels) | ((2 * on_canvas < whole) & (pixels > 0))
 
 
-def _flat(stack: Tensor) -> Tensor:
-    """Torch has few operations on wide unsigned types, so those are seen as signed."""
-    return stack.reshape(-1).view(_SIGNED.get(stack.dtype, stack.dtype))
+def _pixel_ranges(corners: Tensor, width: Tensor, height: Tensor, margin: int = 0) -> _PixelRanges:
+    """The pixels whose centres lie in each of `[K, 4]` boxes, grown by a margin and cut to `[K]` canvases."""
+    edges = corners.T.to(torch.promote_types(corners.dtype, torch.float32)).sub(0.5).ceil_().nan_to_num_()
+    if margin:
+        edges[:2] -= margin
+        edges[2:] += margin
+    limits = torch.stack([width, height, width, height])
+    return _PixelRanges(*torch.minimum(edges.clamp_(0, 2**31).long(), limits).unbind())
 
 
-def _mark_changes(stacks: Sequence[Tensor], offsets: list[int], map_start: Tensor) -> Tensor:
-    marks = large_empty([offsets[-1] + 1], torch.bool, map_start.device)
-    for stack, start, stop in zip(stacks, offsets, offsets[1:], strict=False):
-        if size := stack.numel():
-            flat = _flat(stack)
-            torch.ne(flat[1:], flat[:-1], out=marks[start + 1 : start + size])
-            marks[start + size : stop].zero_()
-    return marks.index_fill_(0, map_start, True)[:-1]
+def _count(maps: MapBatch, map_index: Tensor, ids: Tensor, corners: Tensor | None) -> _Counted:
+    """Add up the runs of each object's value. The arguments are those of `measure_in_maps`."""
+    # A (value, map) pair becomes one integer, and its slot is the first place of that integer in sorted order.
+    stride = maps.start.shape[0] + 1
+    key = map_index.add(ids, alpha=stride)
+    sorted_keys = key.sort().values
+    slot = torch.searchsorted(sorted_keys, key)
+    objects_in_slot = torch.searchsorted(sorted_keys, key, right=True).sub_(slot)
+    shares_slot = (objects_in_slot > 1).logical_and_(map_index >= 0)
+
+    box = None
+    box_rows = shares_slot
+    if corners is not None:
+        map_index = map_index.clamp(min=0)
+        box = _pixel_ranges(corners, take(maps.width, map_index), take(maps.height, map_index))
+        box_rows = (box.bottom - box.top).clamp_(min=0).mul_(shares_slot)
+    runs, (sharing, total_rows) = maps.find_runs([shares_slot.sum(), box_rows.sum()])
+
+    run_key = runs.map.add(runs.value, alpha=stride)
+    run_slot = torch.searchsorted(sorted_keys, run_key).clamp_(max=key.shape[0] - 1)
+    runs.length.mul_(take(sorted_keys, run_slot) == run_key)
+    pixels = take(torch.zeros_like(ids).index_add_(0, run_slot, runs.length), slot)
+    counted = _Counted(pixels, slot, shares_slot, runs, run_slot)
+    if not sharing:
+        return counted
+    if box is None:
+        raise InputError("some objects share a value in object_ids, so their boxes are needed to tell them apart")
+    row_object, y = expand_ranges(box.top, box_rows, total_rows)
+    in_row = _pixels_in_box_rows(maps, counted, take(map_index, row_object), row_object, y, box)
+    return counted._replace(pixels=pixels.mul_(~shares_slot).index_add_(0, row_object, in_row))
 
 
-def _find_marks(words: Tensor, marks: int) -> Tensor:
-    """Most words hold no mark, so the words are searched first. Any padding of that search comes last, and is cut."""
-    word = where_true(words, marks)
-    within = where_true(take(words, word).view(torch.bool), marks)
-    return (within & 7).add_(take(word, within >> 3), alpha=8)
+def _pixels_in_box_rows(
+    maps: MapBatch, counted: _Counted, row_map: Tensor, row_object: Tensor, y: Tensor, box: _PixelRanges
+) -> Tensor:
+    """For each of `[R]` rows of boxes, how many of its pixels hold its object's value.
 
-
-def _read_runs(
-    stacks: Sequence[Tensor], offsets: list[int], layout: _Layout, start: Tensor, counts: list[int]
-) -> _Runs:
-    values = []
-    for stack, offset, own in zip(stacks, offsets, start.split(counts), strict=False):
-        value = take(_flat(stack), own - offset if offset else own).long()
-        values.append(value & torch.iinfo(stack.dtype).max if stack.dtype in (torch.uint16, torch.uint32) else value)
-    owner = torch.searchsorted(layout.end, start, right=True)
-    end = take(layout.end, owner)
-    torch.minimum(end[:-1], start[1:], out=end[:-1])
-    return _Runs(start, end.sub_(start), owner.add_(torch.cat(values), alpha=layout.start.shape[0] + 1))
+    Each slot gets its own copy of the positions, so one running total over all runs serves every object.
+    """
+    row_start = y.mul_(take(maps.width, row_map)).add_(take(maps.start, row_map))
+    row_start.add_(take(counted.slot, row_object), alpha=maps.positions)
+    ends = torch.stack([row_start + take(box.left, row_object), row_start + take(box.right, row_object)])
+    run_start = counted.runs.start.add(counted.run_slot, alpha=maps.positions)
+    left, right = _pixels_before(ends, run_start, counted.runs.length).unbind()
+    return (right - left).clamp_(min=0)
 
 
 def _pixels_before(places: Tensor, start: Tensor, length: Tensor) -> Tensor:
@@ -195,3 +202,18 @@ def _pixels_before(places: Tensor, start: Tensor, length: Tensor) -> Tensor:
     last = torch.searchsorted(start, places.view(-1)).sub_(1).clamp_(min=0)
     inside = torch.minimum((places.view(-1) - take(start, last)).clamp_(min=0), take(length, last))
     return inside.add_(take(running_total(length), last)).view_as(places)
+
+
+def _pixels_on_box(maps: MapBatch, counted: _Counted, box: _PixelRanges) -> Tensor:
+    """`[K]`: about how many of each object's pixels lie in its box. A run goes by its middle pixel."""
+    runs = counted.runs
+    middle = (runs.length >> 1).add_(runs.start).sub_(take(maps.start, runs.map))
+    width = take(maps.width, runs.map)
+    y = middle // width
+    x = middle.sub_(y * width)
+    object_in_slot = torch.zeros_like(counted.slot).scatter_reduce_(0, counted.slot, positions(counted.slot), "amax")
+    left, top, right, bottom = take(torch.stack(box, dim=1), take(object_in_slot, counted.run_slot)).unbind(1)
+    inside = (x >= left) & (x < right) & (y >= top) & (y < bottom)
+    on_box = torch.zeros_like(counted.slot).index_add_(0, counted.run_slot, runs.length * inside)
+    # Objects that share a value were counted inside their boxes in the first place.
+    return torch.where(counted.shares_slot, counted.pixels, take(on_box, counted.slot))

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 
 from aircraft_torch.functional.boxes import Boxes
@@ -35,6 +37,7 @@ class Detections(NamedTuple):
     score: Tensor  # float32 or float64
     pixels: Tensor | None = None  # float64; None if every detection is a bare box
     source: Tensor | None = None  # uint8, a SizeSource; None along with `pixels`
+    misplaced: Tensor | None = None  # bool: the mask does not lie on the box; None if there are no masks
 
     @property
     def sized(self) -> Tensor | None:
@@ -43,9 +46,9 @@ class Detections(NamedTuple):
 
     def select(self, rows: Tensor) -> "Detections":
         """The detections at some rows."""
-        pixels, source = (None if column is None else take(column, rows) for column in (self.pixels, self.source))
+        optional = (None if column is None else take(column, rows) for column in self[4:])
         image, label, score = (take(column, rows) for column in (self.image, self.label, self.score))
-        return Detections(image, self.boxes.select(rows), label, score, pixels, source)
+        return Detections(image, self.boxes.select(rows), label, score, *optional)
 
 
 class Objects(NamedTuple):
@@ -58,6 +61,7 @@ class Objects(NamedTuple):
     source: Tensor  # int64, a SizeSource
     crowd: Tensor  # bool
     difficult: Tensor  # bool
+    misplaced: Tensor | None = None  # bool: the mask, or the pixels in the map, do not lie on the box
 
     @property
     def counted(self) -> Tensor:
@@ -71,7 +75,8 @@ class Objects(NamedTuple):
 
     def select(self, rows: Tensor) -> "Objects":
         """The objects at some rows."""
-        return Objects(take(self.image, rows), self.boxes.select(rows), *(take(column, rows) for column in self[2:]))
+        columns: list[Any] = [None if column is None else take(column, rows) for column in self[2:]]
+        return Objects(take(self.image, rows), self.boxes.select(rows), *columns)
 
     def differs(self, other: "Objects") -> Tensor:
         """Compare row by row with as many other objects, whatever their images."""
@@ -91,3 +96,20 @@ class Scenes(NamedTuple):
     names: Sequence[str]
     # What was dropped on the way in: how many of each kind, under a plural noun such as "repeated_images".
     left_out: Mapping[str, int] = {}
+    image_sizes: Tensor | None = None  # [images, 2] width and height on the CPU, infinite where not known
+    warnings: Sequence[str] = ()
+
+    def has_same_ground_truth(self, other: "Scenes") -> bool:
+        """Whatever the device, and up to the rounding of float32."""
+        if len(self.names) != len(other.names) or self.objects.label.shape != other.objects.label.shape:
+            return False
+
+        def pair(name: str) -> tuple[Tensor, Tensor]:
+            return attrgetter(name)(self.objects).cpu(), attrgetter(name)(other.objects).cpu()
+
+        corners, other_corners = pair("boxes.corners")
+        return (
+            all(torch.equal(*pair(name)) for name in ("image", "label", "crowd", "difficult"))
+            and torch.allclose(corners.double(), other_corners.double(), rtol=1e-6, atol=1e-3)
+            and torch.allclose(*pair("pixels"), rtol=1e-3, atol=0.1)
+        )

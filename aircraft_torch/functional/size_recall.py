@@ -1,49 +1,82 @@
-"""Recall against the objects' own pixel count."""
+"""Recall against the objects' own pixel count, in bins, with intervals that respect images."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
-from aircraft_torch.functional.segments import running_total
+import numpy as np
+from numpy.typing import NDArray
 
 MIN_OBJECTS = 20
-_MIN_SPAN = 2**0.5
+_MIN_BIN_SPAN = 2**0.5
 
 
-class SizeBins(NamedTuple):
-    """Objects in bins of rising size."""
+class SizedObjects(NamedTuple):
+    """Ground-truth objects in order of size, and whether each was found. All three columns are `[N]`."""
 
-    smallest: Tensor
-    median: Tensor
-    largest: Tensor
-    objects: Tensor
-    found: Tensor
+    pixels: NDArray[np.int64]
+    found: NDArray[np.bool_]
+    image: NDArray[np.int64]
 
     @property
-    def recall(self) -> Tensor:
-        """The share that was found in each bin."""
-        return self.found.double() / self.objects
+    def total(self) -> int:
+        """The number of objects."""
+        return len(self.pixels)
+
+    def select(self, rows: slice | NDArray[np.bool_]) -> "SizedObjects":
+        """Some of the objects."""
+        return SizedObjects(self.pixels[rows], self.found[rows], self.image[rows])
+
+    def between(self, start: int, stop: int) -> "SizedObjects":
+        """A range of the objects."""
+        return self.select(slice(start, stop))
+
+    def objects_per_image(self) -> NDArray[np.int64]:
+        """How many of the objects each image holds, for the images that hold any."""
+        return np.unique(self.image, return_counts=True)[1]
+
+    def independent_objects(self, correlation: float) -> float:
+        """How many objects from separate images would be as much evidence as these (Kish's design effect).
+
+        The objects of one image are often found or missed together, so they count for less than their number.
+        """
+        if not self.total:
+            return 0.0
+        objects_in_own_image = (self.objects_per_image() ** 2).sum() / self.total
+        return float(self.total / (1 + correlation * (objects_in_own_image - 1)))
 
 
-def bin_by_size(pixels: Tensor, found: Tensor) -> SizeBins:
-    """Each bin spans a factor of √2 in size, or as much more as it takes to hold enough objects.
+def split_into_bins(objects: SizedObjects, cuts: Sequence[int] = ()) -> list[SizedObjects]:
+    """Bins of rising size. A new bin starts at each of the positions in `cuts`.
 
-    Enough is a fifteenth of them, but at least `MIN_OBJECTS` and at most 100: thinner bins would dip
-    by chance. Objects of one size share a bin. Fewer than `MIN_OBJECTS` in all give no bins.
+    Each bin spans a factor of √2 in size, or as much more as it takes to hold a fifteenth of the objects
+    (at least `MIN_OBJECTS`, at most 100). Objects of one size share a bin.
     """
-    pixels, order = pixels.round().cpu().sort()
-    cuts, enough = [pixels.shape[0]], min(max(pixels.shape[0] // 15, MIN_OBJECTS), 100)
-    while cuts[-1] >= enough:
-        low = torch.minimum(pixels[cuts[-1] - 1] / _MIN_SPAN, pixels[cuts[-1] - enough])
-        start = int(torch.searchsorted(pixels, low))
-        cuts.append(start if start >= enough else 0)
-    edges = torch.tensor(cuts[::-1], device="cpu")
-    starts, ends, hits = edges[:-1], edges[1:], running_total(found.cpu()[order])
-    return SizeBins(pixels[starts], pixels[(starts + ends) // 2], pixels[ends - 1], edges.diff(), hits[edges].diff())
+    enough = min(max(objects.total // 15, MIN_OBJECTS), 100)
+    edges = {0, *cuts, objects.total}
+    for first, stop in pairwise(sorted(edges)):
+        while stop - first >= 2 * enough:
+            smallest = min(objects.pixels[stop - 1] / _MIN_BIN_SPAN, objects.pixels[stop - enough])
+            stop = int(objects.pixels.searchsorted(np.int64(np.ceil(smallest))))
+            if stop - first >= enough:
+                edges.add(stop)
+    return [objects.between(start, stop) for start, stop in pairwise(sorted(edges))]
 
 
-def first_lasting_bin(values: Tensor, target: float) -> int | None:
-    """The first bin from which every value is at least `target`; None if not even the last one is."""
-    lasting = int((values >= target).flip(0).long().cumprod(0).sum())
-    return values.shape[0] - lasting if lasting else None
+def correlation_within_images(bins: Sequence[SizedObjects]) -> float:
+    """How much more alike two objects of one image fare than their sizes explain, from 0 to 1.
+
+    This is the intraclass correlation of being found, after each bin's recall is taken out.
+    """
+    if not bins:
+        return 0.0
+    image = np.concatenate([some.image for some in bins])
+    found = np.concatenate([some.found for some in bins])
+    expected = np.repeat([some.found.mean() for some in bins], [some.total for some in bins])
+
+    def sum_over_pairs(values: NDArray[np.float64]) -> float:
+        return float((np.bincount(image, values) ** 2).sum() - (values**2).sum())
+
+    covariance = sum_over_pairs(found - expected)
+    most = sum_over_pairs(np.sqrt(expected * (1 - expected)))
+    return min(max(covariance / most, 0.0), 1.0) if most > 1e-6 else 0.0

@@ -13,9 +13,8 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from aircraft_torch.errors import InputError
 from aircraft_torch.functional.segments import large_empty
 
-STATE_FORMAT = 1
-
 Column = tuple[torch.dtype, tuple[int, ...]]  # the widest type, and the shape of one row
+State = dict[str, list[Tensor]]
 Result = TypeVar("Result")
 Self = TypeVar("Self", bound="RecordingMetric")
 
@@ -38,13 +37,17 @@ class RecordingMetric(Metric):
     plot_upper_bound = 1.0
 
     settings: Tensor
+    # The first turns a state of format 1 into one of format 2, and so on.
+    _state_migrations: tuple[Callable[[State], State], ...] = ()
 
     def __init__(self, columns: Mapping[str, Column], settings: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._columns = dict(columns)
-        self._settings = f"format {STATE_FORMAT}, {settings}"
+        self._settings = settings
         self._one_batch = False
-        self.add_state("settings", torch.tensor(list(self._settings.encode()), dtype=torch.uint8))
+        # Wrappers such as `Running` reduce each state with its own copies, and the maximum leaves those as they are.
+        text = f"format {len(self._state_migrations) + 1}, {settings}"
+        self.add_state("settings", torch.tensor(list(text.encode()), dtype=torch.uint8), dist_reduce_fx="max")
         for name in columns:
             self.add_state(name, [], dist_reduce_fx="cat")
 
@@ -55,7 +58,7 @@ class RecordingMetric(Metric):
 
     def _column(self, name: str) -> Tensor:
         """All that a column holds, on the device that computes. Apple's has no float64, so the CPU stands in."""
-        device = torch.device("cpu") if self.device.type == "mps" else self.device
+        device = torch.device("cpu") if self.compute_on_cpu or self.device.type == "mps" else self.device
         parts, (dtype, row) = self.__dict__[name], self._columns[name]
         if not parts:
             return torch.empty((0, *row), dtype=dtype, device=device)
@@ -110,7 +113,10 @@ class RecordingMetric(Metric):
     def _sync_dist(self, dist_sync_fn: Callable[..., Any] = gather_all_tensors, process_group: Any = None) -> None:
         # Every rank sends one tensor of one type for each column, whatever it saw, and even if it saw nothing.
         for name, (dtype, _) in self._columns.items():
-            parts = dist_sync_fn(self._column(name).to(dtype), group=process_group or self.process_group)
+            column = self._column(name).to(dtype)
+            if self.device.type == "cuda":  # NCCL cannot gather from the host
+                column = column.to(self.device)
+            parts = dist_sync_fn(column, group=process_group or self.process_group)
             setattr(self, name, [torch.cat(parts)])
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -157,11 +163,17 @@ class RecordingMetric(Metric):
             self.__dict__.update(self._checked(state), _update_count=1)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
-    def _checked(self, state: Mapping[str, Any]) -> dict[str, list[Tensor]]:
-        theirs = bytes(state["settings"].tolist()).decode() if "settings" in state else "another kind of metric"
-        if theirs != self._settings or not state.keys() >= self._columns.keys():
-            raise InputError(f"this state was recorded with other settings: {theirs}, not {self._settings}")
-        return {name: [part.to(self.device) for part in state[name]] for name in self._columns}
+    def _checked(self, state: Mapping[str, Any]) -> State:
+        """A stored or merged state in today's format, if it has this metric's settings."""
+        text = bytes(state["settings"].tolist()).decode() if "settings" in state else "another kind of metric"
+        formats = [f"format {number + 1}, {self._settings}" for number in range(len(self._state_migrations) + 1)]
+        columns = {name: state[name] for name in self._columns if name in state}
+        for migrate in self._state_migrations[formats.index(text) :] if text in formats else ():
+            columns = migrate(columns)
+        if text not in formats or columns.keys() != self._columns.keys():
+            raise InputError(f"this state was recorded with other settings: {text}, not {formats[-1]}")
+        device = "cpu" if self.compute_on_cpu else self.device
+        return {name: [part.to(device) for part in parts] for name, parts in columns.items()}
 
     def _apply(self: Self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Self:
         # Follow the device and ignore the type: in bfloat16, a coordinate of 1023 would become 1024.

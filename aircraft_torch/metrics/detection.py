@@ -1,5 +1,6 @@
 """Detection mAP by how many pixels each object covers."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,12 @@ from aircraft_torch.functional.boxes import BOX_FORMATS
 from aircraft_torch.functional.evaluation import match_scenes, summarise
 from aircraft_torch.functional.faults import check_scenes
 from aircraft_torch.functional.levels import LevelsArgument
+from aircraft_torch.functional.plausibility import area_warnings, check_plausible
 from aircraft_torch.functional.protocol import Protocol
 from aircraft_torch.functional.scenes import Scenes
 from aircraft_torch.metrics.base import RecordingMetric
 from aircraft_torch.metrics.detection_batch import Batch, read_batch
-from aircraft_torch.metrics.detection_state import COLUMNS, assemble
+from aircraft_torch.metrics.detection_state import COLUMNS, assemble, migrate_format_1
 from aircraft_torch.reports.detection import DetectionReport
 
 
@@ -30,6 +32,7 @@ class PixelLevelMAP(RecordingMetric):
         max_detections: one cap or a list, for each image and class. `"pixel"` has none by default.
         box_format: `"xyxy"`, `"xywh"` or `"cxcywh"`, in pixels.
         class_names: a list, or a mapping from label to name. Any other label is then an error.
+        trust: score the input even if it looks misread, for example as though the labels were off by one.
         kwargs: the options of `torchmetrics.Metric`.
 
     >>> semantic_map = torch.zeros(40, 40, dtype=torch.uint8)
@@ -45,6 +48,8 @@ class PixelLevelMAP(RecordingMetric):
     (1.0, nan)
     """
 
+    _state_migrations = (migrate_format_1,)
+
     def __init__(
         self,
         protocol: str = "pixel",
@@ -53,6 +58,7 @@ class PixelLevelMAP(RecordingMetric):
         max_detections: int | Sequence[int] | None = None,
         box_format: str = "xyxy",
         class_names: Sequence[str] | Mapping[int, str] | None = None,
+        trust: bool = False,
         **kwargs: Any,
     ) -> None:
         rules = Protocol.create(protocol, levels, iou_thresholds, max_detections)
@@ -61,7 +67,7 @@ class PixelLevelMAP(RecordingMetric):
         if isinstance(class_names, str):
             raise InputError("class_names must be a list of names, or a mapping from label to name")
         super().__init__(COLUMNS, f"{box_format} boxes sized as in {'pixel' if rules.by_pixels else 'coco'}", **kwargs)
-        self.protocol, self.box_format = rules, box_format
+        self.protocol, self.box_format, self.trust = rules, box_format, trust
         self.class_names: dict[int, str] | None = None
         if class_names is not None:
             named = class_names.items() if isinstance(class_names, Mapping) else enumerate(class_names)
@@ -75,7 +81,7 @@ class PixelLevelMAP(RecordingMetric):
 
         Args:
             preds: `boxes`, `scores`, `labels`, and perhaps `masks` or `area`.
-            target: `boxes`, `labels`, and perhaps `semantic_map` with `object_ids`, `masks`, `area`,
+            target: `boxes`, `labels`, and perhaps `semantic_map` with `object_ids`, `masks`, `mask_area`, `area`,
                 `iscrowd`, `difficult` and `image_id`.
         """
         with torch._C.DisableTorchFunctionSubclass():  # torchvision's tensor types slow every operation
@@ -84,12 +90,17 @@ class PixelLevelMAP(RecordingMetric):
     def compute(self) -> dict[str, Tensor]:
         """`map` and `mar`, overall and for each level, as float64 scalars. What is undefined is NaN."""
         with torch.inference_mode():  # less overhead for each operation
-            keys, values = summarise(match_scenes(self._scenes(), self.protocol), self.protocol)
-        return dict(zip(keys, self._result(values).unbind(), strict=True))
+            scenes = self._scenes()
+            summary = summarise(match_scenes(scenes, self.protocol), self.protocol)
+            if not self._one_batch and not self.trust:
+                check_plausible(scenes, self.protocol, summary.unfound_share, self.class_names)
+                for warning in area_warnings(scenes, self.protocol):
+                    warnings.warn(warning, stacklevel=2)
+        return dict(zip(summary.keys, self._result(summary.values).unbind(), strict=True))
 
     def report(self) -> DetectionReport:
         """Counts by level and class, intervals, causes of loss, and plots. Like `compute`, call it on every rank."""
-        return DetectionReport(self._gathered(self._scenes), self.protocol, self.class_names)
+        return DetectionReport(self._gathered(self._scenes), self.protocol, self.class_names, trust=self.trust)
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
         """Plot mAP by size, or the given results as torchmetrics does. Returns the figure and the axes."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from aircraft_torch.errors import InputError
 from aircraft_torch.functional.boxes import to_corners
-from aircraft_torch.functional.pixels import as_stack, count_in_stacks, count_masks
+from aircraft_torch.functional.pixels import as_stack, measure_in_maps, measure_masks
 from aircraft_torch.functional.scenes import SizeSource, size_sources
 from aircraft_torch.functional.segments import expand_ranges, send
 
@@ -20,11 +20,20 @@ PADDING = -1
 
 # What an image gave, as bits. An optional column holds rows only for the images that gave it.
 GAVE = {"padding": 1, "area": 2, "masks": 4, "semantic_map": 8, "iscrowd": 16, "difficult": 32, "image_id": 64}
+GAVE["mask_area"] = 128
 
-SIZE_KEYS = {SizeSource.AREA: "area", SizeSource.MASK: "masks", SizeSource.MAP: "semantic_map"}
+SIZE_KEYS = {
+    "area": SizeSource.AREA,
+    "masks": SizeSource.MASK,
+    "mask_area": SizeSource.MASK,
+    "semantic_map": SizeSource.MAP,
+}
 
 _PREDICTED_SIZES = ("masks", "area")  # the first that an image has is used
-_TRUE_SIZES = {by_pixels: [SIZE_KEYS[source] for source in size_sources(by_pixels)] for by_pixels in (True, False)}
+_TRUE_SIZES = {
+    by_pixels: [key for source in size_sources(by_pixels) for key in SIZE_KEYS if SIZE_KEYS[key] is source]
+    for by_pixels in (True, False)
+}
 _WHOLE_NUMBERS = ("labels", "object_ids")
 _FLAGS = ("iscrowd", "difficult")
 _FLAGS_AND_ID = (*_FLAGS, "image_id")
@@ -196,8 +205,8 @@ class _Side:
         return value.reshape(-1).to(self.device, torch.int64, non_blocking=self.device.type == "cuda")
 
     def mask_pixels(self, key: str, chosen: Sequence[int]) -> Tensor:
-        """The areas of some records' masks."""
-        counts = []
+        """`[N, 2]`: the areas of some records' masks, and whether each is misplaced."""
+        stacks = []
         for index in chosen:
             masks, shape = self._tensor(index, key), self._shape(index)
             if not shape.numel() and not masks.numel():
@@ -205,11 +214,11 @@ class _Side:
             if masks.shape[:-2] not in (shape, (*shape, 1)):
                 wanted = ", ".join(map(str, shape))
                 raise InputError(f"{self._path(index, key)} must have shape [{wanted}, H, W], not {list(masks.shape)}")
-            counts.append(count_masks(masks).reshape(-1))
-        return torch.cat(counts)
+            stacks.append(masks.flatten(end_dim=-3))
+        return torch.stack(measure_masks(stacks, to_corners(self.column("boxes", chosen), self.box_format)), dim=1)
 
     def map_pixels(self, key: str, chosen: Sequence[int]) -> Tensor:
-        """The pixels of some records' objects in their maps."""
+        """`[N, 2]`: the pixels of some records' objects in their maps, and whether they are misplaced."""
         stacks = [as_stack(self._tensor(index, key), len(self.sizes) if self.padded else 1) for index in chosen]
         sizes = self.sizes if self.padded else [self.sizes[index] for index in chosen]
         counts = send(sizes, self.device)
@@ -220,7 +229,8 @@ class _Side:
             ids = torch.cat([self._checked(index, "object_ids") if own else usual for index, own, usual in options])
         if self.padded:
             owner.masked_fill_(self._checked(0, "labels") == PADDING, -1)
-        return count_in_stacks(stacks, owner, ids, to_corners(self.column("boxes", chosen), self.box_format))
+        corners = to_corners(self.column("boxes", chosen), self.box_format)
+        return torch.stack(measure_in_maps(stacks, owner, ids, corners), dim=1)
 
 
 _READERS = {"masks": _Side.mask_pixels, "semantic_map": _Side.map_pixels, "image_id": _Side.image_ids}

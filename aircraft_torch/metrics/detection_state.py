@@ -7,27 +7,29 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 from aircraft_torch.errors import InputError
 from aircraft_torch.functional.boxes import Boxes
 from aircraft_torch.functional.scenes import Detections, Objects, Rows, Scenes
 from aircraft_torch.functional.segments import expand_ranges, send, take, where_true
-from aircraft_torch.metrics.base import Column
+from aircraft_torch.metrics.base import Column, State
 from aircraft_torch.metrics.detection_batch import GAVE, PADDING, SIZE_KEYS
 
-# The columns of masks and maps hold pixel counts.
+# The columns of masks and maps hold each pixel count, and 1 beside it if the pixels do not lie on the box.
 COLUMNS: dict[str, Column] = {
     "images": (torch.int64, (4,)),  # each image's numbers of detections and objects, and their `GAVE` bits
     "detection_boxes": (torch.float64, (4,)),
     "detection_scores": (torch.float64, ()),
     "detection_labels": (torch.int64, ()),
     "detection_area": (torch.float64, ()),
-    "detection_masks": (torch.int64, ()),
+    "detection_masks": (torch.int64, (2,)),
     "object_boxes": (torch.float64, (4,)),
     "object_labels": (torch.int64, ()),
     "object_area": (torch.float64, ()),
-    "object_masks": (torch.int64, ()),
-    "object_semantic_map": (torch.int64, ()),
+    "object_mask_area": (torch.float64, ()),
+    "object_masks": (torch.int64, (2,)),
+    "object_semantic_map": (torch.int64, (2,)),
     "object_iscrowd": (torch.float64, ()),
     "object_difficult": (torch.float64, ()),
     "object_image_id": (torch.int64, ()),
@@ -37,16 +39,25 @@ Read = Callable[[str], Tensor]
 Host = NDArray[Any]  # one value an image; bookkeeping on so few is cheaper in NumPy than on any device
 
 
+def migrate_format_1(state: State) -> State:
+    """Format 1 had no `mask_area`, and kept only the counts of masks and maps."""
+    measured = {"detection_masks", "object_masks", "object_semantic_map"} & state.keys()
+    widened = {name: [pad(counts[:, None], (0, 1)) for counts in state[name]] for name in measured}
+    return {**state, **widened, "object_mask_area": []}
+
+
 class ImageNames(Sequence[str]):
     """Each image's id, or failing that its position. Made on demand, since few are ever shown."""
 
-    def __init__(self, numbers: Host, has_id: Host) -> None:
-        self._numbers, self._has_id = numbers, has_id
+    def __init__(self, numbers: Host, has_id: Host, arrival: Host) -> None:
+        self._numbers, self._has_id, self.arrival = numbers, has_id, arrival
 
     def __len__(self) -> int:
         return len(self._numbers)
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
         return f"{self._numbers[index]}" if self._has_id[index] else f"{self._numbers[index]} (by arrival, from 0)"
 
 
@@ -61,7 +72,7 @@ def assemble(read: Read, box_format: str) -> Scenes:
 
     has_id, numbers = theirs.gave("image_id"), np.arange(len(true))
     if not has_id.any():
-        return Scenes(detections, objects, ImageNames(numbers, has_id))
+        return Scenes(detections, objects, ImageNames(numbers, has_id, numbers))
     numbers[has_id] = theirs.read("image_id").cpu().numpy()
     order = np.lexsort((numbers, ~has_id))
     repeat = np.r_[False, (np.diff(numbers[order]) == 0) & has_id[order][1:]]
@@ -70,7 +81,8 @@ def assemble(read: Read, box_format: str) -> Scenes:
     kept = order[~repeat]
     if not np.array_equal(kept, np.arange(len(order))):
         detections, objects = _of_images(detections, kept, len(order)), _of_images(objects, kept, len(order))
-    return Scenes(detections, objects, ImageNames(numbers[kept], has_id[kept]))
+    names = ImageNames(numbers[kept], has_id[kept], kept)
+    return Scenes(detections, objects, names, {"repeated_images": int(repeat.sum())})
 
 
 class _Side:
@@ -90,11 +102,15 @@ class _Side:
         """A value for each image as a value for each row."""
         return take(send(values, self.label.device, values.dtype), self.image)
 
-    def optional(self, key: str, default: Tensor) -> Tensor:
-        """A column that only some images may have given, with a default in the other rows."""
+    def optional(self, key: str, default: Tensor, field: int = 0) -> Tensor:
+        """A column that only some images may have given, with a default in the other rows.
+
+        `field` picks one of the two values in a row of masks or maps.
+        """
         if not self._any & GAVE[key]:
             return default
-        values = self.read(key).to(default.dtype)
+        values = self.read(key)
+        values = (values[:, field] if values.dim() == 2 else values).to(default.dtype)
         return (
             values if values.shape == default.shape else default.masked_scatter(self.for_rows(self.gave(key)), values)
         )
@@ -102,15 +118,22 @@ class _Side:
     @property
     def sized(self) -> bool:
         """Some image gave more than boxes to size its rows by."""
-        return any(self._any & GAVE[key] for key in SIZE_KEYS.values())
+        return any(self._any & GAVE[key] for key in SIZE_KEYS)
 
     def sizes(self) -> tuple[Tensor, Host]:
         """Each row's pixel count, and each image's `SizeSource`."""
         pixels, source = self.boxes.area(), np.zeros_like(self._flags)
-        for kind, key in SIZE_KEYS.items():
+        for key, kind in SIZE_KEYS.items():
             if self._any & GAVE[key]:
                 pixels, source[self.gave(key)] = self.optional(key, pixels), kind
         return pixels, source
+
+    def misplaced(self) -> Tensor | None:
+        """The rows whose mask, or pixels in the map, do not lie on their box. None without masks and maps."""
+        if not self._any & (GAVE["masks"] | GAVE["semantic_map"]):
+            return None
+        nowhere = torch.zeros_like(self.label, dtype=torch.bool)
+        return self.optional("semantic_map", self.optional("masks", nowhere, field=1), field=1)
 
     def without_padding(self, rows: Rows) -> Rows:
         """In a list, a label of -1 is a fault that must stay in sight."""
@@ -124,13 +147,15 @@ def _detections(side: _Side) -> Detections:
     if not side.sized:
         return detections
     pixels, source = side.sizes()
-    return detections._replace(pixels=pixels, source=side.for_rows(source.astype(np.uint8)))
+    return detections._replace(pixels=pixels, source=side.for_rows(source.astype(np.uint8)), misplaced=side.misplaced())
 
 
 def _objects(side: _Side) -> Objects:
     (pixels, source), unset = side.sizes(), torch.zeros_like(side.label, dtype=torch.bool)
     crowd, difficult = side.optional("iscrowd", unset), side.optional("difficult", unset)
-    return Objects(side.image, side.boxes, side.label, pixels, side.for_rows(source), crowd, difficult)
+    return Objects(
+        side.image, side.boxes, side.label, pixels, side.for_rows(source), crowd, difficult, side.misplaced()
+    )
 
 
 def _of_images(rows: Rows, chosen: Host, images: int) -> Rows:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image, ImageOps
 
 from aircraft_torch.formats.fgvc import BANNER_ROWS
-from aircraft_torch.formats.images import naming_faults
+from aircraft_torch.formats.images import naming_faults, to_rgb
 from aircraft_torch.functional.confusion import UNCLASSIFIED
 from aircraft_torch.functional.segments import where_true
 from aircraft_torch.reports import plots
@@ -61,7 +61,7 @@ def _mistakes(report: "ClassificationReport") -> Iterator[Picture]:
         path = report.annotations.image_path(report.images[row])
         if path.is_file():
             with naming_faults(path), Image.open(path) as file:
-                photograph = file.crop((0, 0, file.width, max(file.height - BANNER_ROWS, 1))).convert("RGB")
+                photograph = to_rgb(file.crop((0, 0, file.width, max(file.height - BANNER_ROWS, 1))))
             true, taken = (report.classes[int(side[row])] for side in (report.target, report.predicted))
             crop = ImageOps.pad(photograph, (CROP_SIDE * 3 // 2, CROP_SIDE), color="#e3e6ea")
             yield Picture.of_crop(crop, f"{true}, taken for {taken} ({report.images[row]})")

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -25,17 +26,24 @@ from aircraft_torch.functional.outcomes import (
     find_causes,
     gather_outcomes,
 )
+from aircraft_torch.functional.plausibility import area_warnings, check_plausible
 from aircraft_torch.functional.precision import class_mean
 from aircraft_torch.functional.protocol import Protocol
 from aircraft_torch.functional.scenes import Scenes, SizeSource
 from aircraft_torch.functional.segments import where_true
-from aircraft_torch.functional.uncertainty import bootstrap_interval, resampling_weights
-from aircraft_torch.reports.size_recall import SizeRecall
-from aircraft_torch.reports.table import Table, plain, printable
+from aircraft_torch.functional.size_recall import SizedObjects
+from aircraft_torch.functional.uncertainty import (
+    MIN_IMAGES,
+    Evidence,
+    difference_interval,
+    effective_count,
+    half_samples,
+    score_interval,
+)
+from aircraft_torch.reports.size_recall import SizeRecall, smallest_sizes
+from aircraft_torch.reports.table import Exact, Table, counted, percent, plain, printable
 
-FEW_OBJECTS = 50
-RARE_CLASSES = "rare classes"
-
+_WHAT_IS_COVERED = "An interval is for the mean {} of test sets of this size, drawn like this one."
 _SOURCES = {SizeSource.MAP: "maps", SizeSource.MASK: "masks", SizeSource.AREA: "area", SizeSource.BOX: "boxes"}
 
 
@@ -46,6 +54,7 @@ class DetectionReport:
 
     Attributes:
         summary: what `PixelLevelMAP.compute()` gives, as floats.
+        warnings: what looks wrong in the input, although the protocol's rules say to score it as it is.
         class_names: label -> name, for the classes that occur.
         image_names: what to call each image.
         pictures: gives an image's photograph by its index, for the crops of `save_html`; or None.
@@ -57,15 +66,19 @@ class DetectionReport:
         protocol: Protocol,
         class_names: Mapping[int, str] | None = None,
         pictures: Callable[[int], Image.Image | None] | None = None,
+        trust: bool = False,
     ) -> None:
         self.protocol, self.pictures, self.image_names = protocol, pictures, scenes.names
         self._scenes, self._parts = scenes, list(match_scenes(scenes, protocol))
         self._scores = score_parts(self._parts)
         self._resampled: dict[tuple[int, int], Tensor] = {}
-        keys, values = summarise(self._parts, protocol)
-        self.summary = dict(zip(keys, values.tolist(), strict=True))
+        summary = summarise(self._parts, protocol)
+        self.summary = dict(zip(summary.keys, summary.values.tolist(), strict=True))
+        self.warnings = [*scenes.warnings, *area_warnings(scenes, protocol)]
         labels = torch.cat([part.labels for part in self._parts]).tolist()
         self.class_names = {label: (class_names or {}).get(label, str(label)) for label in labels}
+        if not trust:
+            check_plausible(scenes, protocol, summary.unfound_share, self.class_names)
 
     @cached_property
     def outcomes(self) -> Outcomes:
@@ -83,7 +96,7 @@ class DetectionReport:
             self._scenes._replace(names=self.image_names),
             replace(self.protocol, levels=parse_levels(levels)),
         )
-        return DetectionReport(scenes, protocol, self.class_names, self.pictures)
+        return DetectionReport(scenes, protocol, self.class_names, self.pictures, trust=True)
 
     def _by_level(self, title: str, columns: Mapping[str, Any], note: str = "") -> Table:
         """A table of columns that start with the level that holds everything, as the engine's do."""
@@ -93,13 +106,39 @@ class DetectionReport:
         return table
 
     def levels(self) -> Table:
-        """Counts and mAP for each level. `objects` goes by the objects' own sizes, so it can differ from TP + FN."""
+        """Counts and mAP for each level. The note says what was scored, and where the sizes came from."""
         scores = self._scores
         counts = _rates(*(table[:, 0].sum(1) for table in (scores.objects, scores.tp, scores.fp, scores.fn)))
-        title = f"mAP by object size in pixels ({self.protocol.name} protocol, {self.protocol.describe_thresholds()})"
-        return self._by_level(
-            title, {**counts, "map": class_mean(scores.ap)}, f"{self.describe_sizes()}{self._unpaired_classes()}"
-        )
+        title = f"mAP by object area in pixels ({self.protocol.name} protocol, {self.protocol.describe_thresholds()})"
+        warnings = [f"Warning: {printable(warning)}." for warning in self.warnings]
+        notes = [self.describe_scored(), self.describe_sizes(), self._unpaired_classes(), *warnings]
+        return self._by_level(title, {**counts, "map": class_mean(scores.ap)}, "\n".join(filter(None, notes)))
+
+    @property
+    def _matched_predictions(self) -> int:
+        return sum(part.ranking.row.shape[0] for part in self._parts)
+
+    def left_out(self) -> dict[str, int]:
+        """How many things of each kind do not count in the scores, for the kinds that occur."""
+        objects, scores = self._scenes.objects, self._scores
+        predicted = (scores.tp + scores.fp)[0, 0]
+        counts = {
+            **self._scenes.left_out,
+            "crowd_regions": int(objects.crowd.sum()),
+            "difficult_objects": int((objects.difficult & ~objects.crowd).sum()),
+            "predictions_on_crowd_or_difficult_objects": self._matched_predictions - int(predicted.sum()),
+            "predictions_beyond_the_limit_per_image": len(self._scenes.detections.label) - self._matched_predictions,
+            "predictions_of_classes_without_objects": int((predicted * (scores.objects[0, 0] == 0)).sum()),
+        }
+        return {kind: count for kind, count in counts.items() if count}
+
+    def describe_scored(self) -> str:
+        """How many images, objects and predictions there are, and `left_out`, in words."""
+        images = counted(len(self._scenes.names), "images")
+        objects = counted(int(self._scores.objects[0, 0].sum()), "objects")
+        predictions = counted(len(self._scenes.detections.label), "predictions")
+        left_out = ", ".join(counted(count, kind.replace("_", " ")) for kind, count in self.left_out().items())
+        return f"Scored {images} with {objects} and {predictions}. Left out of mAP: {left_out or 'nothing'}."
 
     def classes(self) -> Table:
         """The same for each class and level."""
@@ -127,7 +166,8 @@ class DetectionReport:
         filled = self.protocol.by_pixels and any(counts[name] for name in ("maps", "masks", "area"))
         ways = {
             "their masks or area": counts["sized_predictions"],
-            "boxes times the objects' fill" if filled else "boxes": detections - counts["sized_predictions"],
+            "their objects, or if false from boxes times the usual fill" if filled else "boxes": detections
+            - counts["sized_predictions"],
         }
         predictions = ", ".join(f"{count:,} from {way}" for way, count in ways.items() if count) or "none"
         return f"Pixel counts of objects: {objects}{absent}. Of predictions: {predictions}."
@@ -140,7 +180,7 @@ class DetectionReport:
         if not all(sides):
             return ""
         extra, missing = (printable(", ".join(some[:5])) + ", …" * (len(some) > 5) for some in sides)
-        return f" Classes that are only predicted: {extra}. Never predicted: {missing}."
+        return f"Classes that are only predicted: {extra}. Never predicted: {missing}."
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, with None for what is undefined."""
@@ -162,67 +202,70 @@ class DetectionReport:
             "max_detections": self.protocol.caps,
         }
         results = {"summary": self.summary, "levels": named(self.levels().rows[:-1]), "classes": classes}
-        return dict(
-            plain({**settings, "images": len(self.image_names), "pixel_counts": self.pixel_counts(), **results})
-        )
+        scored = {
+            "images": len(self.image_names),
+            "predictions": len(self._scenes.detections.label),
+            "left_out": self.left_out(),
+            "pixel_counts": self.pixel_counts(),
+            "warnings": self.warnings,
+        }
+        return dict(plain({**settings, **scored, **results}))
 
     def __repr__(self) -> str:
         return repr(self.levels())
 
     def _resample(self, resamples: int, seed: int) -> Tensor:
-        """`[resamples, L]` mAP."""
+        """`[resamples, L]` mAP of random halves of the images, on the CPU."""
         if (resamples, seed) not in self._resampled:
-            draws = resampling_weights(len(self.image_names), resamples, seed, self._scores.ap.device)
+            draws = half_samples(len(self._scenes.names), resamples, seed, self._scores.ap.device)
             with torch.inference_mode():
                 samples = [class_mean(score_parts(self._parts, weights).ap) for weights in draws]
-            self._resampled[resamples, seed] = torch.stack(samples)
+            self._resampled[resamples, seed] = torch.stack(samples).cpu()
         return self._resampled[resamples, seed]
 
+    @cached_property
+    def _evidence(self) -> Evidence:
+        """Every class weighs the same in mAP, so an object weighs one over its class's number at that level."""
+        by_image, by_object = [], []
+        for part in self._parts:
+            class_sizes = part.curves.scores.objects[:, 0].clamp(min=1).double()
+            weights = part.credit.holds / class_sizes[:, part.objects.label]
+            empty = weights.new_zeros(len(weights), len(self._scenes.names))
+            by_image.append(empty.index_add_(1, part.objects.image.long(), weights))
+            by_object.append(weights)
+        images = effective_count(torch.stack(by_image).sum(0))
+        return Evidence(images.cpu(), effective_count(torch.cat(by_object, dim=1)).cpu())
+
     def _cautions(self) -> list[str]:
-        """The harmonic mean of the classes' sizes is low if many classes are rare, and rare classes decide the bias."""
-        objects = self._scores.objects[:, 0].double()
-        typical = objects.reciprocal().masked_fill_(objects == 0, math.nan).nanmean(1).reciprocal()
+        """Why a level has no interval."""
         return [
-            "no objects" if not total else RARE_CLASSES if each < 5 else "few objects" if total < FEW_OBJECTS else ""
-            for total, each in zip(objects.sum(1).tolist(), typical.tolist(), strict=True)
+            "no objects" if not images else "too few images" if images < MIN_IMAGES else ""
+            for images in self._evidence.images.tolist()
         ]
 
     def intervals(self, resamples: int = 1000, confidence: float = 0.95, seed: int = 0) -> Table:
-        """A bootstrap interval over images for each level's mAP."""
-        mean_ap = class_mean(self._scores.ap)
-        low, high = (
-            end.clamp(0, 1) for end in bootstrap_interval(mean_ap, self._resample(resamples, seed), confidence)
-        )
+        """For each level, an interval for the mean mAP of test sets of this size. NaN if its images are too few."""
+        mean_ap = class_mean(self._scores.ap).cpu()
+        low, high = score_interval(mean_ap, self._resample(resamples, seed), self._evidence, confidence)
         columns = {"objects": self._scores.objects[:, 0].sum(1), "map": mean_ap, "low": low, "high": high}
-        title = f"mAP with {confidence:.0%} intervals ({resamples:,} resamples of the images)"
-        cautions = self._cautions()
-        note = "Rare classes flatter mAP: a much larger test set may score below the interval." * (
-            RARE_CLASSES in cautions
-        )
-        return self._by_level(title, {**columns, "caution": cautions}, note)
+        title = f"mAP with {percent(confidence)} intervals (jackknife over images, {resamples:,} resamples)"
+        return self._by_level(title, {**columns, "caution": self._cautions()}, _WHAT_IS_COVERED.format("mAP"))
 
     def compare(
         self, baseline: "DetectionReport", resamples: int = 1000, confidence: float = 0.95, seed: int = 0
     ) -> Table:
-        """This model's mAP less another's on the same truth, with an interval from the same resamples of both."""
-        ours, theirs = self._scenes.objects, baseline._scenes.objects
-        alike = len(self.image_names) == len(baseline.image_names) and torch.equal(ours.image, theirs.image)
-        if self.protocol != baseline.protocol or not alike or ours.differs(theirs).any():
+        """This model's mAP less another's on the same ground truth, with an interval from the same resamples."""
+        if self.protocol != baseline.protocol or not self._scenes.has_same_ground_truth(baseline._scenes):
             raise InputError(
                 "two models can be compared only on the same truth, in the same order, with the same settings"
             )
-        new, old = class_mean(self._scores.ap), class_mean(baseline._scores.ap)
+        new = class_mean(self._scores.ap).cpu()
+        old = class_mean(baseline._scores.ap).cpu()
         differences = self._resample(resamples, seed) - baseline._resample(resamples, seed)
-        low, high = bootstrap_interval(new - old, differences, confidence)
-        columns = {
-            "map": new,
-            "baseline": old,
-            "difference": new - old,
-            "low": low,
-            "high": high,
-            "caution": self._cautions(),
-        }
-        return self._by_level(f"Paired difference from the baseline, with {confidence:.0%} intervals", columns)
+        low, high = difference_interval(new, old, differences, self._evidence, confidence)
+        columns = {"map": new, "baseline": old, "difference": new - old, "low": low, "high": high}
+        title = f"Paired difference from the baseline, with {percent(confidence)} intervals"
+        return self._by_level(title, {**columns, "caution": self._cautions()}, _WHAT_IS_COVERED.format("difference"))
 
     def _operating_points(self, title: str, scores: Sequence[float]) -> Table:
         outcomes = self.outcomes
@@ -232,11 +275,12 @@ class DetectionReport:
         by_level = [counts_above(outcomes, level, cut) for level, cut in enumerate(cuts.split(1))]
         counts = Counts(*map(torch.cat, zip(*by_level, strict=True)))
         rates = _rates(outcomes.holds.sum(1), *counts)
-        return self._by_level(title, {"score": thresholds, **rates, "f1": counts.f1})
+        return self._by_level(title, {"score": map(self._threshold, scores), **rates, "f1": counts.f1})
 
     def at_score(self, score: float) -> Table:
         """Precision, recall and F1 of the detections with at least some score."""
-        return self._operating_points(f"At a score of {score:.3g} or more", [score] * (len(self.protocol.levels) + 1))
+        title = f"At a confidence threshold of {self._threshold(score).text}"
+        return self._operating_points(title, [score] * (len(self.protocol.levels) + 1))
 
     def best_f1(self) -> Table:
         """For each level, the score threshold with the highest F1."""
@@ -249,29 +293,57 @@ class DetectionReport:
         score = best_f1_score(self.outcomes, 0)
         return -math.inf if math.isnan(score) else score
 
-    def _size_recall(self, score: float | None, confidence: float = 0.95) -> SizeRecall:
-        return SizeRecall(self.outcomes, self.default_score if score is None else score, confidence)
+    def _threshold(self, score: float | None) -> Exact:
+        """A confidence threshold, by default `default_score`, with the digits that select the same predictions."""
+        score = self.default_score if score is None else score
+        is_narrow = self.outcomes.detections.score.dtype == torch.float32 and abs(score) < 1e38
+        return Exact.shown_as(score, str(np.float32(score) if is_narrow else float(score)).removesuffix(".0"))
 
-    def recall_by_size(self, score: float | None = None, label: int | None = None, confidence: float = 0.95) -> Table:
-        """Recall in bins of the objects' own pixel count, with Wilson intervals, for all classes or one label.
+    def _sized_objects(self, score: float) -> tuple[SizedObjects, NDArray[np.int64]]:
+        """The objects that have to be found, in order of size, and their labels."""
+        outcomes = self.outcomes
+        rows = where_true(outcomes.holds[0])
+        rows = rows[outcomes.objects.pixels[rows].argsort(stable=True)]
+        found = outcomes.found_at[0].to(outcomes.detections.score.dtype) >= score
+        columns = outcomes.objects.pixels.round().clamp(max=2**62).long(), found, outcomes.objects.image.long()
+        objects = SizedObjects(*(column[rows].cpu().numpy() for column in columns))
+        return objects, outcomes.objects.label[rows].cpu().numpy()
 
-        `score` is the least that a detection needs; by default `default_score`.
+    def _size_recall(
+        self, recall: float, score: float | None, confidence: float = 0.95, label: int | None = None
+    ) -> SizeRecall:
+        threshold = self._threshold(score)
+        objects, labels = self._sized_objects(threshold)
+        return SizeRecall(objects if label is None else objects.select(labels == label), threshold, recall, confidence)
+
+    def recall_by_size(
+        self, score: float | None = None, label: int | None = None, confidence: float = 0.95, recall: float = 0.5
+    ) -> Table:
+        """Recall in bins of the objects' own pixel count, with intervals, for all classes or one label.
+
+        `score` is the confidence threshold, by default `default_score`. No bin reaches across a limit that
+        `smallest_size` finds for `recall`.
         """
         if label is not None and label not in self.class_names:
             raise InputError(f"no object or prediction has the label {label!r}")
-        return self._size_recall(score, confidence).by_size(label)
+        return self._size_recall(recall, score, confidence, label).by_size()
 
     def smallest_size(self, recall: float = 0.5, score: float | None = None, confidence: float = 0.95) -> Table:
-        """The pixel count from which recall stays at or above a value: for all objects, then by class.
+        """The pixel counts between which recall reaches a value: for all objects, then by class.
 
-        `pixels` goes by the measured recall, and `sure_pixels` by the lower end of its interval.
+        `pixels` is the lower limit, and `sure_pixels` the cautious end of its interval.
         """
-        present = compress(self.class_names.items(), self._scores.objects[0, 0].tolist())
-        return self._size_recall(score, confidence).smallest_by_class(recall, present)
+        threshold = self._threshold(score)
+        objects, labels = self._sized_objects(threshold)
+        by_class = (
+            (self.class_names[label], SizeRecall(objects.select(labels == label), threshold, recall, confidence))
+            for label in np.unique(labels).tolist()
+        )
+        return smallest_sizes(SizeRecall(objects, threshold, recall, confidence), by_class)
 
     def answer(self, recall: float = 0.5, score: float | None = None) -> str:
-        """How small a thing the detector sees, in one sentence."""
-        return self._size_recall(score).in_words(recall)
+        """How small an object the detector sees, in words."""
+        return self._size_recall(recall, score).in_words()
 
     def errors(self) -> Table:
         """Each level's false positives and misses by cause. They add up to the FP and FN of `levels()`."""
@@ -318,7 +390,7 @@ class DetectionReport:
             makers["comparison"] = lambda: self.compare(baseline, resamples)
         makers |= {
             "smallest_size": lambda: self.smallest_size(recall, score),
-            "recall_by_size": lambda: self.recall_by_size(score),
+            "recall_by_size": lambda: self.recall_by_size(score, recall=recall),
             "errors": self.errors,
             "worst_images": self.worst_images,
             "at_score": lambda: self.at_score(self.default_score if score is None else score),
@@ -337,8 +409,8 @@ class DetectionReport:
         """Plot `recall_by_size`, with `smallest_size` marked. Returns the figure and the axes."""
         from aircraft_torch.reports import plots
 
-        seen = self._size_recall(score)
-        return plots.recall_by_size(seen.by_size(), recall, seen.smallest(recall)["pixels"], plots.axes_or_new(ax))
+        seen = self._size_recall(recall, score)
+        return plots.recall_by_size(seen.by_size(), recall, seen.lower_limit, seen.upper_limit, plots.axes_or_new(ax))
 
     def save_html(self, path: PathLike, settings: Mapping[str, Any] | None = None, **options: Any) -> None:
         """Write one self-contained page. `settings` are listed on it, and `options` are those of `tables`."""

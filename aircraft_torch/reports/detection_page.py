@@ -9,7 +9,7 @@ from aircraft_torch.functional.outcomes import Cause
 from aircraft_torch.functional.segments import where_true
 from aircraft_torch.reports import plots
 from aircraft_torch.reports.page import CROP_SIDE, CROPS, Page, Picture, Section
-from aircraft_torch.reports.table import Table, show
+from aircraft_torch.reports.table import Table, pixel_area, show
 
 if TYPE_CHECKING:
     from aircraft_torch.reports.detection import DetectionReport
@@ -31,7 +31,7 @@ def detection_page(
     by_size = [
         Picture.of_plot(
             plots.map_by_size(tables.get("intervals", tables["levels"]), plots.detached_axes()),
-            "mAP at each level" + (", with 95% bootstrap intervals over images." if "intervals" in tables else "."),
+            "mAP at each level" + (", with 95% intervals." if "intervals" in tables else "."),
         ),
         Picture.of_plot(report.plot_recall(plots.detached_axes(), recall, score), f"{tables['recall_by_size'].title}."),
     ]
@@ -56,11 +56,12 @@ def detection_page(
     }
     rules = {
         "protocol": protocol.name,
-        "levels": ", ".join(f"{level.name}: {level.low:g} to {level.high:g}" for level in protocol.levels),
+        "levels": ", ".join(f"{level.name}: {level.low:.15g} to {level.high:.15g}" for level in protocol.levels),
         "IoU thresholds": ", ".join(f"{threshold:g}" for threshold in protocol.thresholds),
         "detections kept": ", ".join(map(str, protocol.caps)) or "all",
     }
-    remarks = ["That score is the threshold with the best overall F1."] if score is None and overall["tp"] else []
+    remarks = ["That confidence threshold gives the best overall F1."] if score is None and overall["tp"] else []
+    remarks += [report.describe_scored(), *(f"Warning: {warning}." for warning in report.warnings)]
     shown = {name: show(value) for name, value in figures.items()}
     return Page(
         "Detection by object size", report.answer(recall, score), remarks, shown, sections, {**rules, **settings}
@@ -77,7 +78,7 @@ def _false_positives(report: "DetectionReport") -> Iterator[Picture]:
 def _misses(report: "DetectionReport") -> Iterator[Picture]:
     objects, rows = report.outcomes.objects, where_true(report.outcomes.missed[0])
     for row in rows[objects.pixels[rows].argsort(descending=True, stable=True)[:CROPS]].tolist():
-        yield from _crop(report, objects, row, f"{objects.pixels[row]:,.0f} pixels")
+        yield from _crop(report, objects, row, pixel_area(round(objects.pixels[row].item())))
 
 
 def _crop(report: "DetectionReport", rows: Any, row: int, detail: str) -> Iterator[Picture]:

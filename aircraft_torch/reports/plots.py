@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aircraft_torch.errors import needs_extra
-from aircraft_torch.reports.table import Table, printable
+from aircraft_torch.reports.table import Table, percent, pixel_area, printable
 
 with needs_extra("plot"):
     from matplotlib.figure import Figure
@@ -87,34 +87,37 @@ def map_by_size(table: Table, ax: Any) -> tuple[Any, Any]:
     labels = [f"{_level_label(row['level'])}{' ' if crowded else chr(10)}({row['objects']:,})" for row in rows]
     ax.set_xticks(range(len(rows)), labels, rotation=90 if crowded else 0, fontsize=9)
     ax.set_ylim(0, 1.08)
-    return _finish(ax, "Object size in pixels (number of objects)", "mAP")
+    return _finish(ax, "Object area in pixels (number of objects)", "mAP")
 
 
-def recall_by_size(table: Table, target: float, smallest: int | None, ax: Any) -> tuple[Any, Any]:
-    """From `recall_by_size()`, with the target recall and the size from which it holds."""
+def recall_by_size(table: Table, target: float, lower: int | None, upper: int | None, ax: Any) -> tuple[Any, Any]:
+    """From `recall_by_size()`, with the target recall and the limits between which it is reached.
+
+    Each bin is a step. A line between the bins' centres would cross the target elsewhere than at the limit.
+    """
+    ax.set_ylim(0, 1.03)
     if not len(table):
         ax.text(0.5, 0.5, table.note, ha="center", transform=ax.transAxes)
         ax.set_xticks([])
-    else:
-        sizes = np.maximum(table["median_pixels"], 1)
-        ax.fill_between(sizes, table["low"], table["high"], color=BLUE, alpha=0.18, linewidth=0)
-        ax.plot(sizes, table["recall"], color=BLUE, marker="o", markersize=3.5)
-        ax.axhline(target, color=GREY, linestyle=":")
-        if smallest is not None:
-            ax.axvline(
-                max(smallest, 1),
-                color=ORANGE,
-                linestyle="--",
-                linewidth=1,
-                label=f"{target:.0%} or more from {smallest:,} pixels",
-            )
+        return _finish(ax, "Object area in pixels", "Recall")
+
+    edges = np.array([*table["from_pixels"], table[-1]["to_pixels"] + 1], np.float64).clip(0.5)
+    if upper is not None:
+        edges[edges.searchsorted(upper, "right")] = upper + 1
+    ax.stairs(table["recall"], edges, baseline=None, color=BLUE, linewidth=1.6)
+    if not np.isnan(table["low"]).any():
+        ax.stairs(table["high"], edges, baseline=table["low"], fill=True, color=BLUE, alpha=0.18, linewidth=0)
+    ax.axhline(target, color=GREY, linestyle=":")
+    for limit, words, colour in ((lower, "down to", ORANGE), (upper, "up to", GREEN)):
+        if limit is not None:
+            label = f"{percent(target)} {words} {pixel_area(limit)}"
+            ax.axvline(max(limit, 0.5), color=colour, linestyle="--", linewidth=1, label=label)
             ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, borderaxespad=0)
-        ax.set_xscale("log")
-        whole = FuncFormatter(lambda value, _: f"{value:,.0f}" if value % 1 == 0 else "")
-        steps = range(1, 10) if sizes[-1] < 4 * sizes[0] else (1, 2, 5) if sizes[-1] < 100 * sizes[0] else (1,)
-        ax.xaxis.set(major_locator=LogLocator(subs=steps), major_formatter=whole, minor_formatter=NullFormatter())
-    ax.set_ylim(0, 1.03)
-    return _finish(ax, "Object size in pixels", "Recall")
+    ax.set_xscale("log")
+    whole = FuncFormatter(lambda value, _: f"{value:,.0f}" if value % 1 == 0 else "")
+    steps = range(1, 10) if edges[-1] < 4 * edges[0] else (1, 2, 5) if edges[-1] < 100 * edges[0] else (1,)
+    ax.xaxis.set(major_locator=LogLocator(subs=steps), major_formatter=whole, minor_formatter=NullFormatter())
+    return _finish(ax, "Object area in pixels", "Recall")
 
 
 def causes(table: Table, misses: bool, ax: Any) -> tuple[Any, Any]:

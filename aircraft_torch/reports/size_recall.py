@@ -1,81 +1,173 @@
-"""How small a thing a detector sees: recall against the objects' own pixel count, at one score threshold."""
+"""How small an object a detector sees, as tables and a sentence, at one confidence threshold."""
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
+
+import torch
 
 from aircraft_torch.errors import InputError
-from aircraft_torch.functional.outcomes import Outcomes
-from aircraft_torch.functional.size_recall import MIN_OBJECTS, SizeBins, bin_by_size, first_lasting_bin
-from aircraft_torch.functional.uncertainty import wilson_interval
-from aircraft_torch.reports.table import Table
+from aircraft_torch.functional.size_limits import LimitIntervals, SeenRange, bootstrap_limits, find_seen_range
+from aircraft_torch.functional.size_recall import MIN_OBJECTS, SizedObjects, correlation_within_images, split_into_bins
+from aircraft_torch.functional.uncertainty import MIN_IMAGES, check_confidence, effective_count, wilson_interval
+from aircraft_torch.reports.table import Exact, Table, counted, percent, pixel_area
+
+_UNBOUNDED = LimitIntervals((None, None), (None, None))
 
 
-class SizeRecall(NamedTuple):
-    """An object is seen if a detection with at least `score` found it. A `label` of None means all classes."""
+class SizeRecall:
+    """Recall by size for some objects, and the sizes between which it reaches a target.
 
-    outcomes: Outcomes
-    score: float
-    confidence: float
+    Args:
+        objects: those of all classes, or of one.
+        score: the confidence threshold at which they were found.
+        target: the recall that counts as seeing.
+        confidence: of the tests and the intervals.
+    """
+
+    def __init__(self, objects: SizedObjects, score: Exact, target: float, confidence: float) -> None:
+        if not 0 < target <= 1:
+            raise InputError(f"recall must be above 0 and at most 1, not {target!r}")
+        check_confidence(confidence)
+        self.objects = objects
+        self.target = target
+        self.confidence = confidence
+        self.at_threshold = "at any confidence" if score == -math.inf else f"at a confidence threshold of {score.text}"
+        self.enough_objects = objects.total >= MIN_OBJECTS
+        self.seen = find_seen_range(objects, target, confidence) if self.enough_objects else None
 
     @property
-    def _at(self) -> str:
-        return "at any score" if self.score == -math.inf else f"at a score of {self.score:.3g}"
+    def lower_limit(self) -> int | None:
+        """The smallest size that is seen, if smaller objects clearly are not."""
+        return int(self.objects.pixels[self.seen.start]) if self.seen and self.seen.start else None
 
-    def _bins(self, label: int | None) -> tuple[SizeBins, int]:
-        """The bins, and the number of objects, which may be too few for any."""
-        outcomes = self.outcomes
-        rows = outcomes.holds[0] if label is None else outcomes.holds[0] & (outcomes.objects.label == label)
-        found = outcomes.found_at[0, rows].to(outcomes.detections.score.dtype) >= self.score
-        return bin_by_size(outcomes.objects.pixels[rows], found), found.shape[0]
+    @property
+    def upper_limit(self) -> int | None:
+        """The largest size that is seen, if larger objects clearly are not."""
+        has_limit = self.seen and self.seen.stop < self.objects.total
+        return int(self.objects.pixels[self.seen.stop - 1]) if self.seen and has_limit else None
 
-    def by_size(self, label: int | None = None) -> Table:
-        """Recall in each bin, with its Wilson interval."""
-        bins, _ = self._bins(label)
-        low, high = wilson_interval(bins.recall, bins.objects, self.confidence)
-        columns = {
-            "from_pixels": bins.smallest.long(),
-            "median_pixels": bins.median.long(),
-            "to_pixels": bins.largest.long(),
-            "objects": bins.objects,
-            "found": bins.found,
-            "recall": bins.recall,
+    @cached_property
+    def _smallest_found(self) -> int:
+        return int(self.objects.pixels[self.objects.found.argmax()])
+
+    @cached_property
+    def _enough_images(self) -> bool:
+        return bool(effective_count(torch.from_numpy(self.objects.objects_per_image())) >= MIN_IMAGES)
+
+    @cached_property
+    def _intervals(self) -> LimitIntervals:
+        if self.seen is None or not self._enough_images:
+            return _UNBOUNDED
+        return bootstrap_limits(self.objects, self.seen, self.target, self.confidence)
+
+    def by_size(self) -> Table:
+        """Recall in bins that do not reach across a limit, each with its interval."""
+        cuts = [self.seen.start, self.seen.stop] if self.seen else []
+        bins = split_into_bins(self.objects, cuts) if self.enough_objects else []
+        correlation = correlation_within_images(bins)
+        recall = torch.tensor([some.found.mean() for some in bins], dtype=torch.float64, device="cpu")
+        evidence = recall.new_tensor([some.independent_objects(correlation) for some in bins])
+        low, high = wilson_interval(recall, evidence if self._enough_images else evidence * math.nan, self.confidence)
+        columns: dict[str, Any] = {
+            "from_pixels": [int(some.pixels[0]) for some in bins],
+            "median_pixels": [int(some.pixels[some.total // 2]) for some in bins],
+            "to_pixels": [int(some.pixels[-1]) for some in bins],
+            "objects": [some.total for some in bins],
+            "found": [int(some.found.sum()) for some in bins],
+            "recall": recall,
             "low": low,
             "high": high,
         }
-        note = "" if len(bins.objects) else f"Too few objects: it takes {MIN_OBJECTS}."
-        return Table(f"Recall by object size {self._at}, with {self.confidence:.0%} intervals", columns, note)
+        title = f"Recall by object area in pixels {self.at_threshold}"
+        if not bins:
+            return Table(title, columns, f"Too few objects: it takes {MIN_OBJECTS}.")
+        if not self._enough_images:
+            return Table(title, columns, "There are too few images for intervals.")
+        return Table(f"{title}, with {percent(self.confidence)} intervals", columns)
 
-    def smallest(self, recall: float, label: int | None = None) -> dict[str, Any]:
-        """The pixel count from which recall stays at or above a value, as a row of `smallest_by_class`."""
-        if not 0 < recall <= 1:
-            raise InputError(f"recall must be above 0 and at most 1, not {recall!r}")
-        bins, objects = self._bins(label)
-        lower_ends = wilson_interval(bins.recall, bins.objects, self.confidence)[0]
-        first, sure = (first_lasting_bin(values, recall) for values in (bins.recall, lower_ends))
-        verdict = "not reached" if first is None else "reached" if first else "holds at every size"
-        pixels, sure_pixels = (None if place is None else int(bins.smallest[place]) for place in (first, sure))
+    def row(self) -> dict[str, Any]:
+        """The limits, as a row of `smallest_sizes`."""
+        if self.seen is None:
+            verdict = "not reached" if self.enough_objects else "too few objects"
+        else:
+            verdict = "holds at every size" if self.lower_limit is None and self.upper_limit is None else "reached"
+        low, high = self._intervals.lower_limit
+        upper_low, upper_high = (None, None) if self.upper_limit is None else self._intervals.upper_limit
+        pixels = self.lower_limit if self.seen is None or self.seen.start else self._smallest_found
         return {
-            "objects": objects,
+            "objects": self.objects.total,
             "pixels": pixels,
-            "sure_pixels": sure_pixels,
-            "verdict": verdict if len(bins.objects) else "too few objects",
+            "sure_pixels": high,
+            "verdict": verdict,
+            "low_pixels": None if self.lower_limit is None else low,
+            "upper_pixels": self.upper_limit,
+            "upper_sure_pixels": upper_low,
+            "upper_high_pixels": upper_high,
         }
 
-    def smallest_by_class(self, recall: float, classes: Iterable[tuple[int, str]]) -> Table:
-        """A row for all objects, then one for each (label, name), the commonest first."""
-        rows = [{"class": name, **self.smallest(recall, label)} for label, name in [(None, "all"), *classes]]
-        rows.sort(key=lambda row: -row["objects"])
-        title = f"Smallest size from which recall stays at {recall:.0%} or more {self._at}"
-        note = f"Sure pixels goes by the lower end of recall's {self.confidence:.0%} interval."
-        return Table.of_rows(title, list(rows[0]), rows, note)
+    def in_words(self) -> str:
+        """The limits and how sure they are, or why there are none."""
+        if not self.enough_objects:
+            objects = counted(self.objects.total, "objects")
+            return f"With {objects} there are too few to say how small an object this detector sees."
+        target = percent(self.target)
+        if self.seen is None:
+            found = self._found_among(0, self.objects.total)
+            return f"Recall {self.at_threshold} does not clearly reach {target} at any size: {found}."
 
-    def in_words(self, recall: float) -> str:
-        """`smallest` for all objects, in one sentence."""
-        row = self.smallest(recall)
-        if row["verdict"] == "too few objects":
-            return f"With {row['objects']} objects there are too few to say how small a thing this detector sees."
-        if row["pixels"] is None:
-            return f"Recall {self._at} is below {recall:.0%} even for the largest objects."
-        extent = "" if row["verdict"] == "reached" else ", the smallest in this set"
-        return f"Recall {self._at} stays at {recall:.0%} or more for objects down to {row['pixels']:,} pixels{extent}."
+        if self.lower_limit is None and self.upper_limit is None:
+            found = self._found_among(0, self.objects.total)
+            sentences = [f"No size limit was found: recall {self.at_threshold} reaches {target} overall ({found})."]
+        else:
+            sentences = [f"Recall {self.at_threshold} reaches {target} for objects {self._limits_in_words()}."]
+        if self.lower_limit is None:
+            sentences.append(self._below_no_limit(self.seen))
+        if not self._enough_images:
+            sentences.append("There are too few images for an interval.")
+        return " ".join(sentences)
+
+    def _found_among(self, start: int, stop: int) -> str:
+        return f"it finds {self.objects.found[start:stop].sum():,} of {counted(stop - start, 'objects')}"
+
+    def _limits_in_words(self) -> str:
+        limits = []
+        if self.lower_limit is not None:
+            low, high = self._intervals.lower_limit
+            # The limit may lie a little below the smallest object that was found, but nothing shows that it does.
+            shown_low = low if low is not None and low >= self._smallest_found else None
+            limits.append(f"down to an area of {pixel_area(self.lower_limit)}{self._interval(shown_low, high)}")
+        if self.upper_limit is not None:
+            limits.append(f"up to an area of {pixel_area(self.upper_limit)}{self._interval(*self._intervals[1])}")
+        return " and ".join(limits)
+
+    def _interval(self, low: int | None, high: int | None) -> str:
+        if not self._enough_images:
+            return ""
+        if low is None:
+            span = "unbounded" if high is None else f"at most {high:,}"
+        else:
+            span = f"at least {low:,}" if high is None else f"{low:,} to {high:,}"
+        return f" [{percent(self.confidence)} interval: {span}]"
+
+    def _below_no_limit(self, seen: SeenRange) -> str:
+        """Without a lower limit, say how far down the evidence goes."""
+        text = f"The smallest object that was found has an area of {pixel_area(self._smallest_found)}."
+        doubtful = seen.best_run[0]
+        if doubtful < 3:
+            return text
+        below = pixel_area(int(self.objects.pixels[doubtful]))
+        return f"{text} Below {below} {self._found_among(0, doubtful)}, which is too little evidence of a lower limit."
+
+
+def smallest_sizes(overall: SizeRecall, classes: Iterable[tuple[str, SizeRecall]]) -> Table:
+    """A row for all objects, then one for each named class, the commonest first."""
+    rows = [{"class": name, **some.row()} for name, some in [("all", overall), *classes]]
+    rows.sort(key=lambda row: -row["objects"])
+    title = f"Smallest object area in pixels at which recall reaches {percent(overall.target)} {overall.at_threshold}"
+    note = (
+        f"The {percent(overall.confidence)} interval runs from 'low pixels' to 'sure pixels'. Where no lower limit was "
+        "found, 'pixels' is the smallest object that was found. The 'upper' columns give a limit for large objects."
+    )
+    return Table.of_rows(title, list(rows[0]), rows, note)

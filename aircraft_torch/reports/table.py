@@ -3,9 +3,9 @@
 import csv
 import io
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from aircraft_torch.formats.files import PathLike, as_spreadsheet_text, write_text
@@ -27,8 +27,47 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+class Exact(float):
+    """A number that people type back in, such as a confidence threshold, so that it is never shown rounded."""
+
+    text: str
+
+    @classmethod
+    def shown_as(cls, value: float, text: str) -> "Exact":
+        """A value with the shortest text that means the same."""
+        exact = cls(value)
+        exact.text = text
+        return exact
+
+
+def percent(share: float) -> str:
+    """A setting as a percentage, with all its digits."""
+    return f"{100 * share:.10g}%"
+
+
+def pixel_area(pixels: int) -> str:
+    """An area with the side of a square of that area, since readers take a bare number for a side.
+
+    >>> pixel_area(400)
+    '400 pixels (20×20)'
+    """
+    side = round(math.sqrt(pixels))
+    return f"{counted(pixels, 'pixels')} ({side}×{side})"
+
+
+def counted(count: int, plural: str) -> str:
+    """A number with its noun phrase, whose first plural becomes singular for 1.
+
+    >>> counted(1, "images of other splits"), counted(2000, "boxes"), counted(1, "boxes")
+    ('1 image of other splits', '2,000 boxes', '1 box')
+    """
+    return f"{count:,} {plural}" if count != 1 else "1 " + re.sub(r"(?<=x)es\b|(?<!s)s\b", "", plural, count=1)
+
+
 def show(value: Any) -> str:
     """One cell for a person to read."""
+    if isinstance(value, Exact) and not math.isnan(value):
+        return value.text
     if isinstance(value, float) and not math.isnan(value):
         return f"{value:.3f}"
     if value is None or isinstance(value, float):
@@ -96,9 +135,3 @@ class Table:
         if path is not None:
             write_text(path, text.getvalue())
         return text.getvalue()
-
-
-def save_tables(tables: Mapping[str, Table], folder: PathLike) -> None:
-    """Write each table as `<key>.csv`."""
-    for key, table in tables.items():
-        table.to_csv(Path(folder) / f"{key}.csv")

@@ -108,12 +108,6 @@ def test_a_label_outside_the_class_list_is_an_error(scenes):
         evaluate_detector(Oracle(dataset, label=1), dataset)
 
 
-def test_good_boxes_of_the_wrong_class_bring_a_warning(scenes):
-    samples = [(image, target) for image, target in SemanticMapDataset(*scenes)]
-    with pytest.warns(UserWarning, match="pass model_classes"):
-        evaluate_detector(Oracle(samples, label=1), samples)
-
-
 def test_yolo_labels_see_a_photograph_upright(tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6

@@ -40,6 +40,7 @@ def recorded(real_data, name):
     ("name", "line"),
     [
         *((name, f"--truth {truth} --predictions {results}") for name, (truth, results) in COCO_SETS.items()),
+        ("txl-pbc-yolov8", f"{YOLO} --predictions predictions_test.json --prediction-first-class 1"),
         (
             "txl-pbc-yolov8",
             "--truth derived/gt_test.json --predictions predictions_test.json --prediction-first-class 1",
@@ -52,22 +53,13 @@ def test_known_coco_answers(name, line, run, real_data):
     assert {key: summary[key] for key in COCO_KEYS} == close(recorded(real_data, name))
 
 
-def test_yolo_labels_give_pycocotools_answer_without_their_repeated_rows(run, real_data, tmp_path, capsys):
+def test_repeated_yolo_rows_count_once_and_under_coco_as_for_pycocotools(run):
     """Two of this set's label files repeat their rows, and so does the COCO file that was made from them."""
-    folder = real_data / "detection/txl-pbc-yolov8/derived"
-    content = json.loads((folder / "gt_test.json").read_text())
-    distinct = {(row["image_id"], row["category_id"], *row["bbox"]): row for row in content["annotations"]}
-    assert len(content["annotations"]) - len(distinct) == 36
-    (tmp_path / "gt.json").write_text(json.dumps(content | {"annotations": list(distinct.values())}))
-    truth = COCO(tmp_path / "gt.json")
-    reference = COCOeval(truth, truth.loadRes(str(folder / "dt_test.json")), "bbox")
-    reference.evaluate()
-    reference.accumulate()
-    reference.summarize()
-    capsys.readouterr()
-    line = f"{YOLO} --predictions predictions_test.json --prediction-first-class 1 --protocol coco"
-    summary = run("txl-pbc-yolov8", line)["summary"]
-    assert [summary[key] for key in COCO_KEYS] == close(reference.stats.tolist())
+    line = f"{YOLO} --predictions predictions_test.json --prediction-first-class 1"
+    pixel, coco = (run("txl-pbc-yolov8", f"{line} --protocol {protocol}") for protocol in ("pixel", "coco"))
+    assert pixel["left_out"] == {"repeated_label_rows": 36}
+    assert sum(row["objects"] for row in coco["classes"]) - sum(row["objects"] for row in pixel["classes"]) == 36
+    assert coco["warnings"][0].startswith("36 label rows repeat an earlier row")
 
 
 def test_results_with_masks_and_no_bbox_are_sized_as_in_pycocotools(real_data):

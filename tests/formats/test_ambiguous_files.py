@@ -103,7 +103,7 @@ def test_images_of_one_name_in_two_folders(run, maps):
 
 def test_maps_whose_values_are_other_objects(run, maps):
     maps(lambda values: Image.fromarray(np.array([0, 2, 1], np.uint8)[values]))
-    assert "lie outside its box" in run(more="--maps maps", fails=True)
+    assert "lie outside their box" in run(more="--maps maps", fails=True)
     assert "class+1" in run(more="--maps maps --map-values class", fails=True)
     result = run(more="--maps maps --map-values class+1 --levels 6 7 40 41 80 81")
     assert [level["objects"] for level in result["levels"]] == [0, 1, 0, 1, 0, 1, 0]

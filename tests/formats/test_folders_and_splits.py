@@ -169,8 +169,8 @@ def test_the_dataset_holds_the_images_of_its_folder():
     assert dataset.names == ["b"]
     assert dataset[0][1]["boxes"].tolist() == [[10, 10, 50, 40]]
     assert dataset.left_out == {"images_of_other_splits": 2, "repeated_label_rows": 1}
-    with pytest.raises(MissingDataError, match="none of the labelled images"):
-        SemanticMapDataset(write_images("z", "others"), write_truth("coco", {"a": [BOX]}))
+    with pytest.raises(MissingDataError, match="no photograph of image c"):
+        SemanticMapDataset(write_images("ab", "others"), truth)
 
 
 def assert_asks_which_images(truth, predictions, evidence, images):
@@ -259,7 +259,7 @@ def test_an_identical_yolo_row_counts_once(truth):
 
 @pytest.mark.parametrize("kind", TRUTHS)
 def test_reports_and_datasets_can_be_pickled(kind):
-    truth = write_truth(kind, {"a": [BOX], "b": [BOX]})
+    truth = write_truth(kind, {"a": [BOX], "b": [BOX], "c": [BOX]})
     report = evaluate_detection_files(truth, write_predictions({"a": [FOUND]}), images=write_images("a"))
     copy = pickle.loads(pickle.dumps(report))
     assert copy.to_dict() == report.to_dict()

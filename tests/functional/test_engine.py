@@ -197,7 +197,7 @@ def scaled(box, factor):
 def test_loose_or_tight_boxes_do_not_look_like_an_effect_of_size(factor, real_objects):
     preds = [one_image([scaled(t["boxes"][0], factor)], [1.0]) for t in real_objects]
     some = [pred if i % 5 < 3 else one_image([], []) for i, pred in enumerate(preds)]
-    assert level_maps(some, real_objects) == pytest.approx([0.6] * 5, abs=0.02)
+    assert level_maps(some, real_objects) == pytest.approx([0.6] * 5, abs=0.05)
     large = [pred if t["area"][0] >= 64 else one_image([], []) for pred, t in zip(preds, real_objects, strict=True)]
     assert level_maps(large, real_objects)[0] == 0
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from aircraft_torch import InputError, count_pixels
 from aircraft_torch.formats.images import read_map
-from aircraft_torch.functional.pixels import count_in_stacks, count_masks
+from aircraft_torch.functional.pixels import measure_in_maps, measure_masks
 
 DTYPES = [np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64]
 
@@ -43,7 +43,8 @@ def test_maps_of_mixed_sizes_and_types_equal_loops(device, seed):
     ids = torch.tensor([id_ for _, some, _ in cases for id_ in some], dtype=torch.int64, device=device)
     stacks = [torch.from_numpy(values)[None].to(device) for values, _, _ in cases]
     boxes = torch.from_numpy(np.vstack([case[2] for case in cases])).to(device)
-    assert count_in_stacks(stacks, owner, ids, boxes).tolist() == [count for case in cases for count in by_loops(*case)]
+    counts = measure_in_maps(stacks, owner, ids, boxes).pixels
+    assert counts.tolist() == [count for case in cases for count in by_loops(*case)]
 
 
 def test_a_batch_keeps_its_maps_apart_and_may_be_strided(device):
@@ -55,8 +56,9 @@ def test_a_batch_keeps_its_maps_apart_and_may_be_strided(device):
 
 
 def test_masks_are_counted_without_overflow(device):
-    assert count_masks(torch.full((1, 300, 40_000), 255, dtype=torch.uint8, device=device)).tolist() == [12_000_000]
-    assert count_masks(torch.tensor([[[0.5, 0.51, 1.0]]], device=device)).tolist() == [2]
+    wide = torch.full((1, 300, 40_000), 255, dtype=torch.uint8, device=device)
+    soft = torch.tensor([[[0.5, 0.51, 1.0]]], device=device)
+    assert measure_masks([wide, soft], torch.zeros(2, 4, device=device)).pixels.tolist() == [12_000_000, 2]
 
 
 @pytest.mark.parametrize(

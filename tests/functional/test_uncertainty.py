@@ -1,4 +1,4 @@
-"""Intervals, checked by simulation. benchmarks/coverage.py runs the larger one."""
+"""Intervals, checked by simulation. benchmarks/conclusions.py runs the larger one."""
 
 import numpy as np
 import pytest
@@ -6,16 +6,9 @@ import torch
 
 from aircraft_torch.functional.evaluation import match_scenes, score_parts
 from aircraft_torch.functional.precision import class_mean
-from aircraft_torch.functional.uncertainty import class_mean_interval, wilson_interval
+from aircraft_torch.functional.uncertainty import class_mean_interval, student_quantile, wilson_interval
+from benchmarks.scripted import Objects, evaluate, log_normal_objects, luck
 from tests.cases import close, filled, simulated_detector
-
-
-def test_levels_of_rare_classes_carry_a_caution():
-    tables = [
-        filled(*simulated_detector(np.random.default_rng(0), 60, classes=n), levels=[64]).report().intervals(5)
-        for n in (1, 60)
-    ]
-    assert [table["caution"] for table in tables] == [["few objects", "", ""], ["rare classes"] * 3]
 
 
 def test_wilson_matches_published_values():
@@ -50,15 +43,42 @@ def test_weights_equal_really_repeating_the_images(protocol, seed, device):
     assert class_mean(scores.ap).tolist() == close([overall, *levels])
 
 
-@pytest.mark.parametrize("classes", [1, 30])
-def test_the_map_interval_covers(classes):
-    """With 30 classes the plain percentile interval holds the truth only half of the time."""
-    rng = np.random.default_rng(0)
-    true = np.array(
-        filled(*simulated_detector(rng, 20_000, classes=classes), batch=1000, levels=[1024]).report().levels()["map"]
+def test_students_quantiles_match_published_values():
+    assert student_quantile(0.95, torch.tensor([9.0, 30, 1000])).tolist() == pytest.approx(
+        [2.262, 2.042, 1.962], abs=5e-3
     )
-    tables = [
-        filled(*simulated_detector(rng, 150, classes=classes), batch=150, levels=[1024]).report().intervals(100, 0.9)
-        for _ in range(80)
-    ]
-    assert 0.8 < np.mean([(table["low"] <= true) & (true <= table["high"]) for table in tables]) < 0.98
+
+
+@pytest.mark.parametrize("classes", [1, 80])
+def test_intervals_hold_the_mean_of_test_sets_of_their_size(classes):
+    """With 80 classes in 80 images, nearly all classes are rare."""
+    rng = np.random.default_rng(0)
+    tables = []
+    for _ in range(60):
+        objects = log_normal_objects(rng, 80, classes)
+        report = evaluate(objects, luck(rng, objects, 0.3) < 0.7, rng, levels=[400, 1200, 4000])
+        tables.append(report.intervals(40, confidence=0.9))
+    mean_ap, low, high = (np.array([table[key] for table in tables]) for key in ("map", "low", "high"))
+    covered = (low <= mean_ap.mean(0)) & (mean_ap.mean(0) <= high)
+    assert 0.86 < covered[~np.isnan(low)].mean() < 0.96
+
+
+@pytest.mark.parametrize("objects_per_image", [[2000], [400] * 5, [2000] + [1] * 30])
+def test_too_few_images_give_no_interval(objects_per_image):
+    rng = np.random.default_rng(0)
+    image = np.arange(len(objects_per_image)).repeat(objects_per_image)
+    objects = Objects(len(objects_per_image), image, rng.integers(10, 60, len(image)) * 1.0, 0 * image)
+    report = evaluate(objects, (objects.pixels >= 30) & (rng.random(len(image)) < 0.9), rng, levels=[64])
+    for table in (report.intervals(10), report.compare(report, 10)):
+        assert np.isnan([table["low"], table["high"]]).all()
+        assert table["caution"] == ["too few images", "no objects", "too few images"]
+    assert np.isnan(report.recall_by_size()["low"]).all()
+    row = report.smallest_size(score=-np.inf)[0]
+    assert (row["pixels"], row["low_pixels"], row["sure_pixels"]) == (30, None, None)
+    assert report.answer(score=-np.inf).endswith("30 pixels (5×5). There are too few images for an interval.")
+
+
+def test_a_perfect_score_still_has_an_interval_with_a_width():
+    objects = log_normal_objects(np.random.default_rng(0), 100)
+    overall = evaluate(objects, objects.pixels > 0).intervals(10)[-1]
+    assert 0.8 < overall["low"] < 0.99 < overall["high"] == 1

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchmetrics import MetricCollection
+from torchmetrics.wrappers import MetricTracker, Running
 
 from aircraft_torch import HierarchyAccuracy, InputError, MeanClassAccuracy, PixelLevelMAP
 from aircraft_torch.datasets.demo import HIERARCHY
@@ -261,3 +262,19 @@ def test_plot(name):
     for figure, ax in (metric.plot(), metric.plot([metric.compute(), metric.compute()])):
         assert ax.figure is figure
         assert ax.has_data()
+
+
+def test_a_running_window_gives_its_last_batches(name, device):
+    running = Running(METRICS[name](), window=2).to(device)
+    running.update(*samples(name, range(5), device))
+    assert floats(running(*samples(name, range(5, 12), device))) == expected(name, range(5, 12))
+    running.update(*samples(name, range(12, 20), device))
+    assert [floats(running.compute()) for _ in range(2)] == [expected(name, range(5, 20))] * 2
+
+
+def test_a_tracker_keeps_each_epoch(name):
+    tracker = MetricTracker(METRICS[name]())
+    for rows in (range(10), range(10, 20)):
+        tracker.increment()
+        tracker.update(*samples(name, rows))
+        assert floats(tracker.compute()) == expected(name, rows)

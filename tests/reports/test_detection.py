@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from aircraft_torch import InputError
-from tests import references
 from tests.cases import close, filled, one_image, random_case, simulated_detector
 
 both = pytest.mark.parametrize("protocol", ["pixel", "coco"])
@@ -73,36 +72,6 @@ def test_each_cause_by_hand():
         {"image": "9", "objects": 4, "fn": 3, "fp": 5},
         {"image": "8", "objects": 1, "fn": 1, "fp": 0},
     ]
-
-
-@pytest.fixture(scope="module")
-def blind_below_400():
-    _, targets = simulated_detector(np.random.default_rng(0), 900)
-    targets.append(one_image([[0.0, 0, 50, 50]]) | {"labels": [3]})
-    seen = [[row for row in references.rows(target) if references.box_area(row["boxes"]) >= 400] for target in targets]
-    preds = [
-        {"boxes": [r["boxes"] for r in rows], "labels": [r["labels"] for r in rows], "scores": [0.8] * len(rows)}
-        for rows in seen
-    ]
-    return filled(preds, targets, batch=999, class_names=list("abcd")).report()
-
-
-def test_the_smallest_size_is_found_to_within_a_bin(blind_below_400):
-    *plenty, rare = blind_below_400.smallest_size(0.95)
-    assert all(380 < row["pixels"] < 400 * 1.7 and row["verdict"] == "reached" for row in plenty)
-    assert (rare["class"], rare["pixels"], rare["verdict"]) == ("d", None, "too few objects")
-    assert f"down to {plenty[0]['pixels']} pixels" in blind_below_400.answer(0.95)
-    assert "even for the largest" in blind_below_400.answer(score=0.9)
-
-
-def test_recall_bins_hold_every_object_once(blind_below_400):
-    table = blind_below_400.recall_by_size()
-    assert (sum(table["objects"]), sum(table["found"])) == tuple(
-        blind_below_400.levels()[-1][key] for key in ("objects", "tp")
-    )
-    assert all(low > high for low, high in zip(table["from_pixels"][1:], table["to_pixels"], strict=False))
-    assert all(row["objects"] >= 20 and row["low"] - 1e-12 <= row["recall"] <= row["high"] + 1e-12 for row in table)
-    assert "Too few objects" in str(blind_below_400.recall_by_size(label=3))
 
 
 @both

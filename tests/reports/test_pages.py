@@ -57,7 +57,7 @@ def test_the_detection_page(tmp_path):
 def test_a_page_of_nothing(protocol, tmp_path):
     PixelLevelMAP(protocol).report().save_html(tmp_path / "page.html", resamples=5)
     assert (
-        "With 0 objects there are too few to say how small a thing this detector sees."
+        "With 0 objects there are too few to say how small an object this detector sees."
         in Parsed(tmp_path / "page.html").text
     )
 
