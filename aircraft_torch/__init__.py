@@ -15,43 +15,43 @@ _HOMES = {
     "DatasetError": "errors",
     "InputError": "errors",
     "LimitError": "errors",
-    "evaluate_detection_files": "evaluation.files",
-    "evaluate_detector": "evaluation.detector",
-    "evaluate_triplet_file": "evaluation.triplets",
-    "evaluate_triplets": "evaluation.triplets",
-    "Source": "formats.source",
-    "Hierarchy": "functional.hierarchy",
-    "count_pixels": "functional.pixels",
-    "HierarchyAccuracy": "metrics.accuracy",
-    "MeanClassAccuracy": "metrics.accuracy",
-    "PixelLevelMAP": "metrics.detection",
-    "ClassificationReport": "reports.classification",
-    "DetectionReport": "reports.detection",
+    "evaluate_detection_files": "detection.evaluate_files",
+    "evaluate_detector": "detection.evaluate_model",
+    "evaluate_triplet_file": "classification.evaluate",
+    "evaluate_triplets": "classification.evaluate",
+    "Source": "detection.formats.source",
+    "Hierarchy": "datasets.hierarchy",
+    "count_pixels": "detection.geometry.pixel_counts",
+    "HierarchyAccuracy": "classification.accuracy",
+    "MeanClassAccuracy": "classification.accuracy",
+    "PixelLevelMAP": "detection.metric.metric",
+    "ClassificationReport": "classification.report",
+    "DetectionReport": "detection.report.report",
     "Predictor": "training.predictor",
 }
 __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
+    from aircraft_torch.classification.accuracy import HierarchyAccuracy as HierarchyAccuracy
+    from aircraft_torch.classification.accuracy import MeanClassAccuracy as MeanClassAccuracy
+    from aircraft_torch.classification.evaluate import evaluate_triplet_file as evaluate_triplet_file
+    from aircraft_torch.classification.evaluate import evaluate_triplets as evaluate_triplets
+    from aircraft_torch.classification.report import ClassificationReport as ClassificationReport
     from aircraft_torch.datasets.check import check_dataset as check_dataset
     from aircraft_torch.datasets.collate import collate_detection as collate_detection
     from aircraft_torch.datasets.download import download_dataset as download_dataset
     from aircraft_torch.datasets.fgvc_aircraft import FGVCAircraft as FGVCAircraft
+    from aircraft_torch.datasets.hierarchy import Hierarchy as Hierarchy
     from aircraft_torch.datasets.semantic_maps import SemanticMapDataset as SemanticMapDataset
+    from aircraft_torch.detection.evaluate_files import evaluate_detection_files as evaluate_detection_files
+    from aircraft_torch.detection.evaluate_model import evaluate_detector as evaluate_detector
+    from aircraft_torch.detection.formats.source import Source as Source
+    from aircraft_torch.detection.geometry.pixel_counts import count_pixels as count_pixels
+    from aircraft_torch.detection.metric.metric import PixelLevelMAP as PixelLevelMAP
+    from aircraft_torch.detection.report.report import DetectionReport as DetectionReport
     from aircraft_torch.errors import DatasetError as DatasetError
     from aircraft_torch.errors import InputError as InputError
     from aircraft_torch.errors import LimitError as LimitError
-    from aircraft_torch.evaluation.detector import evaluate_detector as evaluate_detector
-    from aircraft_torch.evaluation.files import evaluate_detection_files as evaluate_detection_files
-    from aircraft_torch.evaluation.triplets import evaluate_triplet_file as evaluate_triplet_file
-    from aircraft_torch.evaluation.triplets import evaluate_triplets as evaluate_triplets
-    from aircraft_torch.formats.source import Source as Source
-    from aircraft_torch.functional.hierarchy import Hierarchy as Hierarchy
-    from aircraft_torch.functional.pixels import count_pixels as count_pixels
-    from aircraft_torch.metrics.accuracy import HierarchyAccuracy as HierarchyAccuracy
-    from aircraft_torch.metrics.accuracy import MeanClassAccuracy as MeanClassAccuracy
-    from aircraft_torch.metrics.detection import PixelLevelMAP as PixelLevelMAP
-    from aircraft_torch.reports.classification import ClassificationReport as ClassificationReport
-    from aircraft_torch.reports.detection import DetectionReport as DetectionReport
     from aircraft_torch.training.predictor import Predictor as Predictor
 else:
 

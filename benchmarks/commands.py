@@ -8,9 +8,9 @@ import sys
 
 import torch
 
+from aircraft_torch.classification.triplet_files import write_triplets
 from aircraft_torch.cli.main import main
-from aircraft_torch.formats.fgvc import Annotations
-from aircraft_torch.formats.triplets import write_triplets
+from aircraft_torch.datasets.annotations import Annotations
 from benchmarks import peers, photographs, workloads
 from benchmarks.timing import Row, check_agreement, compare, race, show
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from aircraft_torch.functional.uncertainty import class_mean_interval
+from aircraft_torch.utils.statistics import class_mean_interval
 from benchmarks.scripted import Objects, coco_objects, draw_images, evaluate, gradual, log_normal_objects, luck
 
 Draw = Callable[[], Objects]

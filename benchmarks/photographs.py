@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from aircraft_torch import Hierarchy
-from aircraft_torch.formats.fgvc import ARCHIVE_FOLDER, write_annotations
+from aircraft_torch.datasets.annotations import ARCHIVE_FOLDER, write_annotations
 
 SIZES = [(800, 545), (1024, 695), (1024, 695), (1024, 695), (1024, 780), (1200, 812), (1200, 812), (1600, 1079)]
 

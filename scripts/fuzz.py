@@ -13,7 +13,7 @@ import torch
 import yaml  # noqa: F401
 
 with atheris.instrument_imports(include=["aircraft_torch"]):
-    from tests.formats.parsers import PARSERS, Bench
+    from tests.detection.formats.parsers import PARSERS, Bench
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[1] not in PARSERS:

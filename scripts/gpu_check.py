@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
 def plan(on_cpu: bool) -> dict[str, Step]:
     """The steps by name. On the CPU, the pretend device stands in for CUDA and gloo for NCCL."""
     tests = [*PYTEST, "tests", "-m", "cuda", "-k", "not nccl", "--continue-on-collection-errors"]
-    ranks = [*PYTEST, "tests/metrics/test_ranks.py", "-k", "every_rank and 2" if on_cpu else "nccl"]
+    ranks = [*PYTEST, "tests/utils/test_metric_ddp.py", "-k", "every_rank and 2" if on_cpu else "nccl"]
     benchmarks = ["-m", "benchmarks", "small_parts", "detection", "--quick", "--device", "cpu" if on_cpu else "cuda"]
     return {
         "tests": Step("Tests on the pretend CUDA device" if on_cpu else "CUDA tests", tests, 220),

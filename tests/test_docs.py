@@ -13,7 +13,7 @@ from aircraft_torch.cli.main import main
 from aircraft_torch.datasets import download
 from aircraft_torch.datasets.demo import draw_scenes
 from tests.conftest import REPOSITORY
-from tests.formats import samples
+from tests.detection.formats import samples
 from tests.training.test_run import tiny
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]

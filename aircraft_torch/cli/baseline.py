@@ -6,7 +6,7 @@ from typing import Any
 
 import aircraft_torch
 from aircraft_torch.errors import needs_extra
-from aircraft_torch.reports.table import Table, printable
+from aircraft_torch.rendering.table import Table, printable
 
 
 def add_commands(commands: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import aircraft_torch
 from aircraft_torch.errors import DatasetError
-from aircraft_torch.reports.table import printable
+from aircraft_torch.rendering.table import printable
 
 
 def add_commands(commands: Any) -> None:

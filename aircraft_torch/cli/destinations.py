@@ -8,8 +8,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from aircraft_torch.errors import InputError
-from aircraft_torch.formats.files import write_text
-from aircraft_torch.reports.table import Table
+from aircraft_torch.rendering.table import Table
+from aircraft_torch.utils.files import write_text
 
 # A CSV file has no room for a mark of its origin, so the folder lists its tables' checksums, as `sha256sum` does.
 MANIFEST = ".aircraft-torch.sha256"

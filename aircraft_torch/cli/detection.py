@@ -6,8 +6,8 @@ from typing import Any
 
 import aircraft_torch
 from aircraft_torch.cli.output import add_output_options, check_output, emit
+from aircraft_torch.detection.formats.source import FORMATS, MAP_VALUES, Source
 from aircraft_torch.errors import InputError
-from aircraft_torch.formats.source import FORMATS, MAP_VALUES, Source
 
 _EXPLANATION = ("recall_by_size", "smallest_size", "errors", "worst_images", "at_score", "best_f1")
 

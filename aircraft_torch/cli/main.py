@@ -11,7 +11,7 @@ from aircraft_torch import __version__
 from aircraft_torch.cli import baseline, data, detection, score
 from aircraft_torch.cli.streams import TolerantStream
 from aircraft_torch.errors import DatasetError, InputError, MissingExtraError
-from aircraft_torch.reports.table import printable
+from aircraft_torch.rendering.table import printable
 
 
 class _StoreOnce(argparse.Action):

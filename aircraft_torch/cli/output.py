@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from aircraft_torch.cli.destinations import check_page, check_tables, save_tables
-from aircraft_torch.reports.table import Table, plain
+from aircraft_torch.rendering.table import Table, plain
 
 # The tables that `--csv` can write, so that a clash with a user's file is found before the work.
 TABLE_NAMES = {
@@ -48,7 +48,7 @@ def check_output(options: argparse.Namespace) -> None:
         check_tables(options.csv, TABLE_NAMES[options.command], inputs)
     if options.report is not None:
         check_page(options.report, inputs)
-        import_module("aircraft_torch.reports.plots")
+        import_module("aircraft_torch.rendering.plots")
 
 
 def _given_settings(options: argparse.Namespace) -> dict[str, Any]:

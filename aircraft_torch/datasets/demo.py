@@ -9,10 +9,10 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image, ImageDraw
 
+from aircraft_torch.datasets.annotations import ARCHIVE_FOLDER, BANNER_ROWS, SYNTHETIC_MARK, Box, write_annotations
 from aircraft_torch.datasets.drawing import Airframe, extent, paint, pose, sky
-from aircraft_torch.formats.fgvc import ARCHIVE_FOLDER, BANNER_ROWS, SYNTHETIC_MARK, Box, write_annotations
-from aircraft_torch.formats.files import PathLike
-from aircraft_torch.functional.hierarchy import Hierarchy
+from aircraft_torch.datasets.hierarchy import Hierarchy
+from aircraft_torch.utils.files import PathLike
 
 _SWEPT = Airframe(length=9, sweep=2.6, high_wing=False, t_tail=False)
 _T_TAIL = Airframe(length=9, sweep=2.2, high_wing=False, t_tail=True, rear_engines=True)

@@ -16,14 +16,14 @@ from torchvision import tv_tensors
 from torchvision.datasets import VisionDataset
 from torchvision.datasets.folder import default_loader
 
+from aircraft_torch.datasets.annotations import Annotations, Box, check_split
 from aircraft_torch.datasets.cache import ImageCache
 from aircraft_torch.datasets.download import download_dataset
 from aircraft_torch.datasets.framing import Corners, Framing, parse_size
+from aircraft_torch.datasets.hierarchy import LEVELS, Hierarchy, check_level
 from aircraft_torch.errors import DatasetError, InputError, MissingDataError
-from aircraft_torch.formats.fgvc import Annotations, Box, check_split
-from aircraft_torch.formats.files import PathLike
-from aircraft_torch.formats.images import naming_faults
-from aircraft_torch.functional.hierarchy import LEVELS, Hierarchy, check_level
+from aircraft_torch.utils.files import PathLike
+from aircraft_torch.utils.images import naming_faults
 
 TARGET_KEYS = ("boxes", "labels", *LEVELS, "image_id")
 

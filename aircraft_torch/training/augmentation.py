@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
 from aircraft_torch.errors import InputError
-from aircraft_torch.functional.segments import send
+from aircraft_torch.utils.tensors import send
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import torch
 
 from aircraft_torch.errors import InputError
-from aircraft_torch.formats.files import PathLike
+from aircraft_torch.utils.files import PathLike
 
 CHECKPOINT_KEY = "aircraft_torch"
 CHECKPOINT_FORMAT = 2  # adds `img_size`; a network that needs none is saved as format 1, which every release reads

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torchmetrics.utilities.distributed import gather_all_tensors
 
+from aircraft_torch.classification.accuracy import HierarchyAccuracy, MeanClassAccuracy
+from aircraft_torch.datasets.hierarchy import Hierarchy
 from aircraft_torch.errors import InputError
-from aircraft_torch.functional.hierarchy import Hierarchy
-from aircraft_torch.metrics.accuracy import HierarchyAccuracy, MeanClassAccuracy
 from aircraft_torch.training.augmentation import Preprocessing
 from aircraft_torch.training.checkpoint import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from aircraft_torch.training.loader import Batch

@@ -5,12 +5,12 @@ from pathlib import Path
 import pooch
 from lightning import LightningDataModule
 
+from aircraft_torch.datasets.annotations import Annotations, check_split
 from aircraft_torch.datasets.demo import draw_demo_dataset
 from aircraft_torch.datasets.download import download_dataset
 from aircraft_torch.datasets.fgvc_aircraft import FGVCAircraft
 from aircraft_torch.datasets.framing import parse_size
 from aircraft_torch.errors import InputError
-from aircraft_torch.formats.fgvc import Annotations, check_split
 from aircraft_torch.training.augmentation import Preprocessing
 from aircraft_torch.training.loader import BatchLoader
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from aircraft_torch.datasets.fgvc_aircraft import FGVCAircraft
 from aircraft_torch.errors import InputError
-from aircraft_torch.functional.segments import send, take
 from aircraft_torch.training.augmentation import Preprocessing
+from aircraft_torch.utils.tensors import send, take
 
 _RESIDENT_SHARE = 0.25  # of a GPU's free memory; the rest is for the model
 

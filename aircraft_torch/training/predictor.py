@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from aircraft_torch.datasets.framing import Framing
+from aircraft_torch.datasets.hierarchy import LEVELS, Hierarchy
 from aircraft_torch.errors import InputError
-from aircraft_torch.formats.files import PathLike
-from aircraft_torch.functional.hierarchy import LEVELS, Hierarchy
 from aircraft_torch.training.augmentation import Preprocessing
 from aircraft_torch.training.checkpoint import CHECKPOINT_KEY, read_checkpoint
 from aircraft_torch.training.network import create_network, first_line
+from aircraft_torch.utils.files import PathLike
 
 
 class Predictor:

@@ -20,15 +20,15 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from aircraft_torch.classification.evaluate import evaluate_triplet_file
+from aircraft_torch.classification.report import SYNTHETIC_NOTE, ClassificationReport
+from aircraft_torch.classification.triplet_files import write_triplets
 from aircraft_torch.errors import InputError
-from aircraft_torch.evaluation.triplets import evaluate_triplet_file
-from aircraft_torch.formats.files import write_text
-from aircraft_torch.formats.triplets import write_triplets
-from aircraft_torch.reports.classification import SYNTHETIC_NOTE, ClassificationReport
-from aircraft_torch.reports.page import versions
+from aircraft_torch.rendering.page import versions
 from aircraft_torch.training import run_folder
 from aircraft_torch.training.classifier import AircraftClassifier
 from aircraft_torch.training.data import AircraftDataModule
+from aircraft_torch.utils.files import write_text
 
 _TRAINER_DEFAULTS = {
     "max_epochs": 12,

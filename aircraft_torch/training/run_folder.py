@@ -12,9 +12,9 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from aircraft_torch.errors import InputError
-from aircraft_torch.formats.files import replacing, write_text
-from aircraft_torch.reports.table import Table, plain
+from aircraft_torch.rendering.table import Table, plain
 from aircraft_torch.training.checkpoint import read_checkpoint
+from aircraft_torch.utils.files import replacing, write_text
 
 CONFIG, CHECKPOINT, LOG = "config.yaml", "last.ckpt", "log.csv"
 PREDICTIONS, METRICS, REPORT = "predictions.csv", "metrics.json", "report.html"

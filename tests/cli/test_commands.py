@@ -4,7 +4,7 @@ import pytest
 
 from aircraft_torch import FGVCAircraft
 from tests.conftest import run_python
-from tests.formats import samples
+from tests.detection.formats import samples
 
 
 def test_help_imports_no_torch():

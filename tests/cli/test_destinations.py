@@ -6,7 +6,7 @@ import pytest
 
 import aircraft_torch
 from aircraft_torch.cli.output import TABLE_NAMES
-from tests.formats import samples
+from tests.detection.formats import samples
 
 MAP = ["map", "--truth", "truth.json", "--predictions", "found.json", "--resamples", "5"]
 

@@ -14,7 +14,7 @@ import pytest
 from aircraft_torch import FGVCAircraft, check_dataset
 from aircraft_torch.cli.main import main
 from tests.conftest import REPOSITORY
-from tests.formats import samples
+from tests.detection.formats import samples
 from tests.training.test_run import tiny
 
 

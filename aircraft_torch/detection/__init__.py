@@ -1,0 +1,1 @@
+"""Detection mAP by object size. docs/architecture.md follows the data through these modules."""

@@ -1,0 +1,1 @@
+"""Conclusions that are drawn from `Matches`: size limits, error types, thresholds and intervals."""

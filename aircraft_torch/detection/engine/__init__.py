@@ -1,0 +1,1 @@
+"""Rank, pair, match, count and score: one sequence of tensor operations for every protocol and device."""

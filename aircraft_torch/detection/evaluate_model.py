@@ -1,0 +1,181 @@
+"""Run a detector over a dataset and score it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any, cast
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from torchvision.transforms.v2 import functional as v2
+from tqdm import tqdm
+
+from aircraft_torch.datasets.semantic_maps import SemanticMapDataset
+from aircraft_torch.detection.evaluate_files import known_scenes
+from aircraft_torch.detection.formats.class_lists import read_class_names
+from aircraft_torch.detection.metric.metric import PixelLevelMAP
+from aircraft_torch.detection.metric.state import ImageNames
+from aircraft_torch.detection.report.report import DetectionReport
+from aircraft_torch.detection.validation import check_scenes
+from aircraft_torch.errors import InputError
+from aircraft_torch.utils.images import to_rgb
+from aircraft_torch.utils.names import Lookup
+
+Detector = Callable[[list[Tensor]], Sequence[Mapping[str, Tensor]]]
+
+
+def evaluate_detector(
+    model: Detector,
+    dataset: Dataset[Any],
+    *,
+    model_classes: Sequence[str] | Mapping[int, str] | None = None,
+    batch_size: int = 4,
+    num_workers: int = 0,
+    device: torch.device | str | None = None,
+    progress: bool = True,
+    **metric_options: Any,
+) -> DetectionReport:
+    """Score a model by `PixelLevelMAP`, in this process alone.
+
+    Args:
+        model: takes a list of float `[3, H, W]` images and returns a dict for each, with xyxy `boxes` in that
+            image's pixels, `scores`, `labels` and perhaps `masks`, as torchvision's detectors do. A module
+            runs in eval mode and is put back as it was.
+        dataset: gives (image, target), like `SemanticMapDataset`. PIL and uint8 images are scaled to 0…1.
+        model_classes: the name of each label that the model emits, if it numbers classes otherwise than the
+            dataset. Classes are then matched by name, and those that the dataset lacks are dropped.
+        batch_size: images in one call.
+        num_workers: processes that load images.
+        device: by default the model's, or the CPU. A module is moved there for the run.
+        progress: show a bar on standard error.
+        metric_options: for `PixelLevelMAP`.
+    """
+    if device is None:
+        device = _device_of(model)
+    names = metric_options.pop("class_names", None) or getattr(dataset, "class_names", None)
+    names = None if names is None else read_class_names(names)
+    relabel = None if model_classes is None else _relabelling(read_class_names(model_classes), names).to(device)
+    metric = PixelLevelMAP(class_names=names, sync_on_compute=False, **metric_options).to(device)
+
+    # Where the images are not transformed, the ground truth comes from the files, in float64 as `map` reads it.
+    from_files = type(dataset) is SemanticMapDataset and dataset.transforms is None
+    loader = DataLoader(
+        _Pictures(cast("SemanticMapDataset", dataset)) if from_files else dataset,
+        batch_size,
+        num_workers=num_workers,
+        collate_fn=list,
+    )
+    image_sizes: list[tuple[int, int]] = []
+    dropped = 0
+    with _evaluating(model, torch.device(device)), torch.inference_mode():
+        for samples in tqdm(loader, "Detecting", unit="batch", disable=not progress):
+            images = [_as_tensor(image).to(device) for image, _ in samples]
+            image_sizes += [(image.shape[-1], image.shape[-2]) for image in images]
+            outputs = model([v2.to_dtype(image, scale=True) for image in images])
+            if not isinstance(outputs, Sequence) or not all(isinstance(output, Mapping) for output in outputs):
+                raise InputError(
+                    f"the model must return a list with a dict for each image, not {type(outputs).__name__}"
+                )
+            preds = [_moved(output, device) for output in outputs]
+            if relabel is not None:
+                kept = [_relabelled(pred, relabel) for pred in preds]
+                dropped += sum(len(pred["labels"]) for pred in preds) - sum(len(pred["labels"]) for pred in kept)
+                preds = kept
+            metric.update(preds, [_moved(target, device) for _, target in samples])
+
+    scenes = metric._scenes()
+    sizes = torch.tensor(image_sizes, device="cpu").reshape(-1, 2)[cast("ImageNames", scenes.names).arrival]
+    left_out = {**scenes.left_out, "predictions_of_classes_that_the_dataset_lacks": dropped}
+    pictures = None
+    if isinstance(dataset, SemanticMapDataset):
+        if from_files:
+            on_host = _on_host(scenes.detections)
+            scenes = known_scenes(dataset._truth, metric.protocol, "auto", on_host)
+            check_scenes(scenes, by_pixels=metric.protocol.by_pixels)
+        left_out |= scenes.left_out if from_files else dataset.left_out
+        scenes = scenes._replace(names=dataset.names)
+        pictures = dataset.picture if dataset.transforms is None else None  # transformed boxes fit no file
+    scenes = scenes._replace(left_out=left_out, image_sizes=sizes)
+    return DetectionReport(scenes, metric.protocol, metric.class_names, pictures, metric.trust)
+
+
+class _Pictures(Dataset[Any]):
+    """A dataset's images, with empty targets."""
+
+    def __init__(self, dataset: SemanticMapDataset) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: int) -> tuple[Image.Image, dict[str, Tensor]]:
+        return self._dataset.picture(index), {"boxes": torch.zeros(0, 4), "labels": torch.zeros(0, dtype=torch.int64)}
+
+
+def _on_host(columns: Any) -> Any:
+    if isinstance(columns, tuple):
+        return type(columns)(*map(_on_host, columns))
+    return None if columns is None else columns.cpu()
+
+
+def _as_tensor(image: Any) -> Tensor:
+    is_deep = isinstance(image, Image.Image) and image.mode.startswith("I")
+    tensor: Tensor = v2.to_image(to_rgb(image) if is_deep else image).as_subclass(Tensor)
+    return tensor
+
+
+def _device_of(model: Detector) -> torch.device:
+    tensors = chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else iter(())
+    return next(tensors, torch.empty(0)).device
+
+
+@contextmanager
+def _evaluating(model: Detector, device: torch.device) -> Iterator[None]:
+    """Put a module in eval mode on a device, and afterwards back as it was."""
+    if not isinstance(model, nn.Module):
+        yield
+        return
+    modes = [(module, module.training) for module in model.modules()]
+    home = _device_of(model)
+    moves = home != torch.empty(0, device=device).device  # a model that is split over devices must stay so
+    try:
+        model.eval()
+        if moves:
+            model.to(device)
+        yield
+    finally:
+        if moves:
+            model.to(home)
+        for module, training in modes:
+            module.training = training
+
+
+def _moved(record: Mapping[str, Any], device: torch.device | str) -> dict[str, Any]:
+    return {key: value.to(device) if isinstance(value, Tensor) else value for key, value in record.items()}
+
+
+def _relabelling(model_names: dict[int, str], dataset_names: dict[int, str] | None) -> Tensor:
+    """For each of the model's labels, the dataset's, or -1."""
+    if dataset_names is None:
+        raise InputError("model_classes needs the dataset's class names: pass class_names")
+    labels, lookup = list(dataset_names), Lookup(dataset_names.values())
+    table = torch.full((max(model_names, default=0) + 1,), -1)
+    for label, name in model_names.items():
+        if (position := lookup.find(name)) is not None:
+            table[label] = labels[position]
+    if (table < 0).all():
+        raise InputError(
+            f"the model has none of the dataset's classes, such as {', '.join(list(dataset_names.values())[:3])}"
+        )
+    return table
+
+
+def _relabelled(pred: dict[str, Any], table: Tensor) -> dict[str, Any]:
+    if ((pred["labels"] < 0) | (pred["labels"] >= len(table))).any():
+        raise InputError(f"the model emitted a label outside model_classes, which end at {len(table) - 1}")
+    pred = {**pred, "labels": table[pred["labels"]]}
+    return {
+        key: pred[key][pred["labels"] >= 0] for key in ("boxes", "scores", "labels", "masks", "area") if key in pred
+    }

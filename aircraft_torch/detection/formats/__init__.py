@@ -1,0 +1,1 @@
+"""From annotation and result files to a `DetectionSet`."""

@@ -1,0 +1,220 @@
+"""COCO JSON: instances, panoptic segments, and results (Ultralytics' included)."""
+
+import codecs
+import math
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from aircraft_torch.detection.formats.fast_json import decode_in_pieces, float_rows
+from aircraft_torch.detection.formats.records import ImageInfo, Records, class_keys
+from aircraft_torch.detection.formats.segmentations import mask_box
+from aircraft_torch.errors import InputError, LimitError
+from aircraft_torch.utils.files import MAX_FILE_BYTES, check_size
+from aircraft_torch.utils.text_table import factorise
+
+Id = int | float | str
+_ExactId = Annotated[float, msgspec.Meta(ge=0, lt=2**53)]
+
+_ROW_NAMES = {"results": "result", "coco": "annotation", "panoptic": "segment"}
+
+
+class _Box(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=True, gc=False):
+    x: float = math.nan
+    y: float = math.nan
+    w: float = math.nan
+    h: float = math.nan
+
+
+class _WholeBox(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
+    x: float
+    y: float
+    w: float
+    h: float
+
+
+class _PlainResult(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    image_id: _ExactId
+    category_id: _ExactId
+    score: float
+    bbox: _WholeBox
+
+
+class _Result(msgspec.Struct, gc=False):
+    image_id: Id
+    category_id: Id
+    score: float
+    bbox: _Box = _Box()
+    segmentation: msgspec.Raw = msgspec.Raw()
+    file_name: str | None = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    """An instance, a panoptic segment, or a panoptic image that holds segments."""
+
+    image_id: Id | None = None
+    category_id: Id | None = None
+    id: Id | None = None
+    bbox: _Box = _Box()
+    segmentation: msgspec.Raw = msgspec.Raw()
+    score: float | None = None
+    area: float | None = None
+    iscrowd: bool | float | None = None
+    ignore: bool | float | None = None
+    file_name: str | None = None
+    segments_info: "list[_Annotation] | None" = None
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str | None = None
+    width: int | None = None
+    height: int | None = None
+
+
+class _Category(msgspec.Struct, gc=False):
+    id: int
+    name: str | int | None = None
+    supercategory: Any = None
+
+
+class _Dataset(msgspec.Struct):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category] = []
+
+
+# Not strict: tools write numbers as strings and ids as floats.
+_decode = msgspec.json.Decoder(_Dataset | list[_Result], strict=False).decode
+_decode_plain = msgspec.json.Decoder(list[_PlainResult]).decode
+
+
+def read_coco(path: Path) -> Records:
+    """Read a dataset (an object) or results (a list)."""
+    check_size(path, MAX_FILE_BYTES)
+    try:
+        with suppress(msgspec.DecodeError):  # any other file is read below, where a fault gets its true place
+            return _read_plain_results(path)
+        content = _decode(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not in COCO's format: {error}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not valid JSON in UTF-8, which has no NaN or Infinity: {error}") from None
+    except RecursionError:
+        raise LimitError(f"{path} is nested too deeply to be a COCO file") from None
+    return _read_dataset(path, content) if isinstance(content, _Dataset) else _read_results(path, content)
+
+
+def _plain_id(value: Id | None) -> int | str:
+    """One form for 7, 7.0 and "7"."""
+    if isinstance(value, int):
+        return value
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19 and value == str(int(value)):
+        return int(value)
+    return int(value) if isinstance(value, float) and value % 1 == 0 else unicodedata.normalize("NFC", str(value))
+
+
+def _place(path: Path, noun: str, row: int) -> str:
+    return f"{path}, {noun} {row + 1}"
+
+
+def _read_plain_results(path: Path) -> Records:
+    """The usual long file, which has four numeric keys in each result, in less time and memory."""
+    zeros = _PlainResult(0.0, 0.0, 0.0, _WholeBox(0.0, 0.0, 0.0, 0.0))
+    rows = np.concatenate([float_rows(piece, zeros) for piece in decode_in_pieces(path, _decode_plain)])
+    (ids, image), (categories, label) = _distinct(rows[:, 0]), _distinct(rows[:, 1])
+    images, classes = [ImageInfo(id=_plain_id(id_)) for id_ in ids], class_keys(list(map(str, categories)))
+    where = partial(_place, path, "result")
+    records = Records(path, "results", images, image, classes, label, rows[:, 3:], "xywh", where)
+    records.extra["score"] = rows[:, 2].copy()
+    return records
+
+
+def _distinct(values: NDArray[np.float64]) -> tuple[list[Any], NDArray[np.int64]]:
+    """`factorise` for an array. Ids are mostly small whole numbers, which need no sort."""
+    whole = values.astype(np.int64)
+    if not len(whole) or whole.max() >= 1 << 22 or (whole != values).any():
+        distinct, codes = np.unique(values, return_inverse=True)
+        return distinct.tolist(), codes
+    present = np.bincount(whole) > 0
+    return np.flatnonzero(present).tolist(), (present.cumsum() - 1)[whole]
+
+
+def _read_results(path: Path, results: list[_Result]) -> Records:
+    keys, image = factorise([(row.image_id, row.file_name) for row in results])
+    records = _read_rows(path, "results", results, [ImageInfo(name, _plain_id(id_)) for id_, name in keys], image)
+    records.extra["score"] = np.array([row.score for row in results], np.float64)
+    return records
+
+
+def _read_dataset(path: Path, dataset: _Dataset) -> Records:
+    images = [
+        ImageInfo(
+            image.file_name, _plain_id(image.id), (image.width, image.height) if image.width and image.height else None
+        )
+        for image in dataset.images
+    ]
+    images.sort(key=lambda image: (isinstance(image.id, str), image.id))  # equal scores go by image id
+    position = {image.id: index for index, image in enumerate(images)}
+    categories = {
+        category.id: str(category.id if category.name is None else category.name) for category in dataset.categories
+    }
+    for what, distinct, listed in (("image", position, images), ("category", categories, dataset.categories)):
+        if len(distinct) < len(listed):
+            raise InputError(f"{path} lists the same {what} id twice")
+
+    ids, owner = factorise([row.image_id for row in dataset.annotations])
+    for code, id_ in enumerate(ids):
+        if _plain_id(id_) not in position:
+            raise InputError(
+                f"{path}, annotation {np.argmax(owner == code) + 1}: image_id {id_!r} is not among the images"
+            )
+    image = np.array([position[_plain_id(id_)] for id_ in ids], np.int64)[owner]
+
+    rows, panoptic = dataset.annotations, any(row.segments_info is not None for row in dataset.annotations)
+    if panoptic:
+        for index, row in zip(image.tolist(), rows, strict=True):
+            images[index].map_name = row.file_name
+        image = image.repeat([len(row.segments_info or ()) for row in rows])
+        rows = [segment for row in rows for segment in row.segments_info or ()]
+
+    records = _read_rows(path, "panoptic" if panoptic else "coco", rows, images, image)
+    records.categories = dict(sorted(categories.items())) or None
+    for category in dataset.categories:
+        has_children = category.supercategory == "none" and any(
+            other.supercategory == category.name for other in dataset.categories
+        )
+        if has_children and category.id not in records.classes:
+            records.placeholder = category.id
+    records.extra["area"] = np.array([row.area for row in rows], np.float64)
+    records.extra["crowd"] = np.array([bool(row.iscrowd or row.ignore) for row in rows], bool)
+    with suppress(ValueError, OverflowError):  # only maps need ids to be numbers
+        records.extra["id"] = np.array([row.id for row in rows], np.float64)
+    if all(row.score is not None for row in rows):
+        records.extra["score"] = np.array([row.score for row in rows], np.float64)
+    return records
+
+
+def _read_rows(
+    path: Path, kind: str, rows: Sequence[_Result | _Annotation], images: list[ImageInfo], image: NDArray[np.int64]
+) -> Records:
+    """The classes, boxes and segmentations, which results and annotations both have."""
+    where = partial(_place, path, _ROW_NAMES[kind])
+    categories, label = factorise([row.category_id for row in rows])
+    if None in categories:
+        raise InputError(f"{where(int(np.argmax(label == categories.index(None))))}: category_id is missing")
+    boxes = float_rows([row.bbox for row in rows], _Box(0.0, 0.0, 0.0, 0.0))
+    classes = class_keys([str(category) for category in categories])
+    records = Records(path, kind, images, image, classes, label, boxes, "xywh", where)
+    records.segmentations = [row.segmentation for row in rows]
+    records.extra["box_from_mask"] = np.isnan(boxes[:, 3])
+    for row in np.flatnonzero(records.extra["box_from_mask"]).tolist():
+        boxes[row] = mask_box(records, row)
+    return records

@@ -1,0 +1,124 @@
+"""COCO polygons and run-length masks, measured by pycocotools' codec.
+
+The codec is C that trusts its input, so everything is checked before it gets there.
+"""
+
+import re
+import warnings
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as codec
+
+from aircraft_torch.detection.formats.records import Records
+from aircraft_torch.detection.geometry.pixel_counts import BOX_MARGIN
+from aircraft_torch.errors import InputError, LimitError
+
+MAX_MASK_PIXELS = 1 << 30
+MAX_OUTLINE = 5_000_000  # pixels along all of a polygon's edges
+
+# Numbers of at most seven characters of five bits each; the sixth bit says that another character follows.
+_PACKED_COUNTS = re.compile(r"(?:[P-o]{0,6}[0-O])*")
+
+
+class _RunLengths(msgspec.Struct):
+    size: tuple[int, int]
+    counts: str | list[int]
+
+
+_decode = msgspec.json.Decoder(list[list[float] | float] | _RunLengths | None, strict=False).decode
+
+
+def _encode(segmentation: msgspec.Raw, image_size: tuple[int, int] | None) -> Any:
+    shape = _decode(segmentation) if len(segmentation) else None
+    if not shape:
+        return None
+    if not isinstance(shape, _RunLengths):
+        return _rasterise(shape, image_size)
+    height, width = _checked_size(*shape.size)
+    if image_size not in (None, (width, height)):
+        raise InputError(f"the mask is {width}×{height} but its image is {image_size[0]}×{image_size[1]}")
+    packed = {"size": [height, width], "counts": shape.counts}
+    if isinstance(shape.counts, list):
+        if min(shape.counts, default=0) < 0 or sum(shape.counts) != height * width:
+            raise InputError("the mask's run lengths do not add up to its size")
+        return codec.frPyObjects(packed, height, width)
+    if not shape.counts or not _PACKED_COUNTS.fullmatch(shape.counts):
+        raise InputError("the mask's counts are not in COCO's run-length code")
+    return packed
+
+
+def _checked_size(height: int, width: int) -> tuple[int, int]:
+    if min(height, width) < 1:
+        raise InputError(f"a mask cannot be {width}×{height}")
+    if height * width > MAX_MASK_PIXELS:
+        raise LimitError(f"a mask of {width}×{height} is past the limit of {MAX_MASK_PIXELS:,} pixels")
+    return height, width
+
+
+def _rasterise(shape: list[Any], image_size: tuple[int, int] | None) -> Any:
+    nested = [isinstance(part, list) for part in shape]
+    if any(nested) != all(nested) or any(len(polygon) % 2 for polygon in (shape if nested[0] else [shape])):
+        raise InputError("a polygon must be a list of x, y pairs")
+    polygons = [polygon for polygon in (shape if nested[0] else [shape]) if len(polygon) >= 6]
+    if not polygons:
+        return None
+    points = np.concatenate(polygons).reshape(-1, 2)
+    if not np.abs(points).max() < MAX_OUTLINE or np.abs(np.diff(points, axis=0)).sum() > MAX_OUTLINE:
+        raise LimitError(f"a polygon is past the limit of {MAX_OUTLINE:,} pixels in extent or outline")
+    width, height = image_size or (int(side) + 2 for side in points.max(0).clip(0))
+    return codec.merge(codec.frPyObjects(polygons, *_checked_size(height, width)))
+
+
+def _mask_of(records: Records, row: int) -> Any:
+    """A row's segmentation in the codec's form, or None if it is empty or absent."""
+    if records.segmentations is None:
+        return None
+    try:
+        return _encode(records.segmentations[row], records.images[records.image[row]].size)
+    except LimitError as error:
+        raise LimitError(f"{records.where(row)}: {error}") from None
+    except (InputError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{records.where(row)}: {error}") from None
+
+
+def has_masks(records: Records) -> bool:
+    """Whether any row has a segmentation."""
+    return any(_mask_of(records, row) is not None for row in range(len(records.segmentations or ())))
+
+
+def measure_segmentations(records: Records, rows: NDArray[np.int64]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """For some rows: the pixels that the segmentation covers, or NaN without one, and whether it is off its box."""
+    pixels = np.full(len(rows), np.nan)
+    bounds = np.zeros((len(rows), 4))
+    if records.segmentations is not None:
+        for index, row in enumerate(rows.tolist()):
+            if len(records.segmentations[row]) > len("[]") and (mask := _mask_of(records, row)) is not None:
+                pixels[index] = codec.area(mask)
+                bounds[index] = codec.toBbox(mask)
+    boxes = records.boxes[rows]
+    low = np.maximum(bounds[:, :2], boxes[:, :2] - BOX_MARGIN)
+    high = np.minimum(bounds[:, :2] + bounds[:, 2:], boxes[:, :2] + boxes[:, 2:] + BOX_MARGIN)
+    # The bounds of a mask stand in for its pixels. One stray pixel can widen them, so half is asked and not more.
+    return pixels, 2 * (high - low).clip(0).prod(1) < bounds[:, 2:].prod(1)
+
+
+def mask_box(records: Records, row: int) -> list[float]:
+    """The x, y, w, h around a row's segmentation."""
+    mask = _mask_of(records, row)
+    if mask is None:
+        raise InputError(f"{records.where(row)}: it has neither a bbox of four numbers nor a segmentation")
+    return list(codec.toBbox(mask))
+
+
+def dense_masks(records: Records, rows: NDArray[np.int64], height: int, width: int) -> NDArray[np.uint8]:
+    """`[rows, height, width]` zeros and ones, for rows of one image. A row without a segmentation is all zeros."""
+    masks = np.zeros((len(rows), height, width), np.uint8)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # from the way that pycocotools calls NumPy 2
+        for index, row in enumerate(rows.tolist()):
+            if (mask := _mask_of(records, row)) is not None:
+                masks[index] = codec.decode(mask)
+    return masks

@@ -1,0 +1,1 @@
+"""The shapes of objects: their area, bounds and IoU, and their pixels in masks and maps."""

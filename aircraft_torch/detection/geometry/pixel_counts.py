@@ -1,0 +1,219 @@
+"""How many pixels each object covers, in a map of ids or classes or in a mask, and whether they lie on its box."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aircraft_torch.detection.geometry.map_runs import MapBatch, Runs
+from aircraft_torch.errors import InputError
+from aircraft_torch.utils.tensors import expand_ranges, positions, running_total, send, take
+
+BOX_MARGIN = 2  # how many pixels a mask may reach beyond its box and still lie on it
+
+
+class Measured(NamedTuple):
+    """One row for each object.
+
+    An object is *misplaced* if a third of its pixels lie outside its box, or half of its box lies outside the mask
+    or map. Many misplaced objects mean that the masks are at another scale than the boxes.
+    """
+
+    pixels: Tensor  # int64
+    misplaced: Tensor  # bool
+
+
+class _PixelRanges(NamedTuple):
+    """The half-open ranges of the columns and rows in each of some boxes."""
+
+    left: Tensor
+    top: Tensor
+    right: Tensor
+    bottom: Tensor
+
+
+class _Counted(NamedTuple):
+    """The counts of K objects, and how they came about. A *slot* stands for one value in one map."""
+
+    pixels: Tensor  # [K]
+    slot: Tensor  # [K], below K
+    shares_slot: Tensor  # [K] bool
+    runs: Runs  # those that no object asks for have a length of 0
+    run_slot: Tensor
+
+
+def count_pixels(semantic_map: Tensor, object_ids: Tensor | Sequence[int], boxes: Tensor | None = None) -> Tensor:
+    """Count the pixels that hold each object's value.
+
+    Args:
+        semantic_map: integers, `[H, W]`, or a batch `[B, H, W]`.
+        object_ids: each object's value, `[N]`, or `[B, N]` for a batch. A value that is absent counts 0.
+        boxes: xyxy, `[N, 4]` or `[B, N, 4]`. Objects that share a value each count the pixels whose
+            centres lie inside their own box. Needed only then.
+
+    Returns:
+        int64 counts in the shape of `object_ids`, on the map's device.
+
+    >>> semantic_map = torch.tensor([[1, 1, 0, 2], [1, 0, 0, 2]])
+    >>> count_pixels(semantic_map, [1, 2, 3]).tolist()
+    [3, 2, 0]
+    >>> count_pixels(semantic_map, [1, 1], torch.tensor([[0, 0, 1, 2], [1, 0, 4, 2]])).tolist()
+    [2, 1]
+    """
+    semantic_map = torch.as_tensor(semantic_map).as_subclass(Tensor)
+    device = semantic_map.device
+    ids = torch.as_tensor(object_ids, device=device)
+    stack = as_stack(semantic_map, ids.shape[0] if ids.dim() == 2 else 1)
+    if ids.dim() not in (1, 2) or (ids.is_floating_point() and ids.numel()):
+        raise InputError(f"object_ids must be integers of shape [N] or [B, N], not {ids.dtype} {list(ids.shape)}")
+    if boxes is not None:
+        boxes = torch.as_tensor(boxes, device=device).as_subclass(Tensor)
+        if boxes.shape != (*ids.shape, 4) and (boxes.numel() or ids.numel()):
+            raise InputError(f"boxes must have shape {[*ids.shape, 4]}, like object_ids, not {list(boxes.shape)}")
+        boxes = boxes.reshape(-1, 4)
+    if not ids.numel() or not stack.numel():
+        return torch.zeros_like(ids, dtype=torch.int64)
+    map_index = positions(stack)[:, None].expand(-1, ids.shape[-1]).reshape(-1)
+    return _count(MapBatch([stack]), map_index, ids.reshape(-1).long(), boxes).pixels.view(ids.shape)
+
+
+def as_stack(semantic_map: Tensor, maps: int) -> Tensor:
+    """Check that a tensor holds that many maps, perhaps with an axis of one channel, and view it as `[maps, H, W]`."""
+    lead = [size for size in semantic_map.shape[:-2] if size != 1]
+    if semantic_map.dim() < 2 or lead != ([] if maps == 1 else [maps]):
+        wanted = "[H, W]" if maps == 1 else f"[{maps}, H, W]"
+        raise InputError(f"semantic_map must have shape {wanted}, one value a pixel, not {list(semantic_map.shape)}")
+    if semantic_map.is_floating_point() or semantic_map.is_complex():
+        raise InputError(f"semantic_map must hold integers, not {semantic_map.dtype}: was it scaled like an image?")
+    return semantic_map.reshape(maps, *semantic_map.shape[-2:])
+
+
+def measure_in_maps(stacks: Sequence[Tensor], map_index: Tensor, ids: Tensor, corners: Tensor) -> Measured:
+    """Measure K objects in maps of any sizes, with one host sync in all.
+
+    Args:
+        stacks: `[B, H, W]` tensors, whose maps are numbered through from 0.
+        map_index: `[K]`, each object's map, or -1 for padding, which counts 0.
+        ids: `[K]` int64, each object's value.
+        corners: `[K, 4]`.
+    """
+    if not ids.shape[0] or not any(stack.numel() for stack in stacks):
+        return Measured(torch.zeros_like(ids), torch.zeros_like(ids, dtype=torch.bool))
+    maps = MapBatch(stacks)
+    counted = _count(maps, map_index, ids, corners)
+    width = take(maps.width, map_index.clamp(min=0))
+    height = take(maps.height, map_index.clamp(min=0))
+    on_box = _pixels_on_box(maps, counted, _pixel_ranges(corners, width, height, BOX_MARGIN))
+    return Measured(counted.pixels, _is_misplaced(counted.pixels, on_box, corners, width, height))
+
+
+def measure_masks(stacks: Sequence[Tensor], corners: Tensor) -> Measured:
+    """Measure the masks of some `[N, H, W]` stacks, without a host sync. A soft mask covers the pixels above 0.5.
+
+    Only a mask's rows are compared with its box. That shows a wrong scale, and needs no second pass.
+    """
+    shapes = np.array([stack.shape for stack in stacks])
+    height, width = send(shapes[:, 1:].repeat(shapes[:, 0], axis=0).T, corners.device).unbind()
+    total = running_total(torch.cat([_pixels_per_row(stack).reshape(-1) for stack in stacks]))
+    first_row = height.cumsum(0) - height
+    box = _pixel_ranges(corners, width, height, BOX_MARGIN)
+    pixels = take(total, first_row + height) - take(total, first_row)
+    on_box = take(total, first_row + box.bottom) - take(total, first_row + box.top)
+    return Measured(pixels, _is_misplaced(pixels, on_box, corners, width, height))
+
+
+def _pixels_per_row(masks: Tensor) -> Tensor:
+    covered = masks > 0.5 if masks.is_floating_point() else masks.bool()
+    # Summing bools widens all of them first. A narrow type keeps that copy small.
+    return covered.sum(-1, dtype=torch.int16 if masks.shape[-1] < 1 << 15 else torch.int32)
+
+
+def _is_misplaced(pixels: Tensor, on_box: Tensor, corners: Tensor, width: Tensor, height: Tensor) -> Tensor:
+    """See `Measured`. Everything is `[K]`, but for the `[K, 4]` corners."""
+    corners = corners.float()
+    cut_to_canvas = torch.minimum(corners.clamp(min=0), torch.stack([width, height, width, height], dim=1))
+    whole, on_canvas = ((box[:, 2:] - box[:, :2]).prod(1) for box in (corners, cut_to_canvas))
+    return (3 * on_box < 2 * pixels) | ((2 * on_canvas < whole) & (pixels > 0))
+
+
+def _pixel_ranges(corners: Tensor, width: Tensor, height: Tensor, margin: int = 0) -> _PixelRanges:
+    """The pixels whose centres lie in each of `[K, 4]` boxes, grown by a margin and cut to `[K]` canvases."""
+    edges = corners.T.to(torch.promote_types(corners.dtype, torch.float32)).sub(0.5).ceil_().nan_to_num_()
+    if margin:
+        edges[:2] -= margin
+        edges[2:] += margin
+    limits = torch.stack([width, height, width, height])
+    return _PixelRanges(*torch.minimum(edges.clamp_(0, 2**31).long(), limits).unbind())
+
+
+def _count(maps: MapBatch, map_index: Tensor, ids: Tensor, corners: Tensor | None) -> _Counted:
+    """Add up the runs of each object's value. The arguments are those of `measure_in_maps`."""
+    # A (value, map) pair becomes one integer, and its slot is the first place of that integer in sorted order.
+    stride = maps.start.shape[0] + 1
+    key = map_index.add(ids, alpha=stride)
+    sorted_keys = key.sort().values
+    slot = torch.searchsorted(sorted_keys, key)
+    objects_in_slot = torch.searchsorted(sorted_keys, key, right=True).sub_(slot)
+    shares_slot = (objects_in_slot > 1).logical_and_(map_index >= 0)
+
+    box = None
+    box_rows = shares_slot
+    if corners is not None:
+        map_index = map_index.clamp(min=0)
+        box = _pixel_ranges(corners, take(maps.width, map_index), take(maps.height, map_index))
+        box_rows = (box.bottom - box.top).clamp_(min=0).mul_(shares_slot)
+    runs, (sharing, total_rows) = maps.find_runs([shares_slot.sum(), box_rows.sum()])
+
+    run_key = runs.map.add(runs.value, alpha=stride)
+    run_slot = torch.searchsorted(sorted_keys, run_key).clamp_(max=key.shape[0] - 1)
+    runs.length.mul_(take(sorted_keys, run_slot) == run_key)
+    pixels = take(torch.zeros_like(ids).index_add_(0, run_slot, runs.length), slot)
+    counted = _Counted(pixels, slot, shares_slot, runs, run_slot)
+    if not sharing:
+        return counted
+    if box is None:
+        raise InputError("some objects share a value in object_ids, so their boxes are needed to tell them apart")
+    row_object, y = expand_ranges(box.top, box_rows, total_rows)
+    in_row = _pixels_in_box_rows(maps, counted, take(map_index, row_object), row_object, y, box)
+    return counted._replace(pixels=pixels.mul_(~shares_slot).index_add_(0, row_object, in_row))
+
+
+def _pixels_in_box_rows(
+    maps: MapBatch, counted: _Counted, row_map: Tensor, row_object: Tensor, y: Tensor, box: _PixelRanges
+) -> Tensor:
+    """For each of `[R]` rows of boxes, how many of its pixels hold its object's value.
+
+    Each slot gets its own copy of the positions, so one running total over all runs serves every object.
+    """
+    row_start = y.mul_(take(maps.width, row_map)).add_(take(maps.start, row_map))
+    row_start.add_(take(counted.slot, row_object), alpha=maps.positions)
+    ends = torch.stack([row_start + take(box.left, row_object), row_start + take(box.right, row_object)])
+    run_start = counted.runs.start.add(counted.run_slot, alpha=maps.positions)
+    left, right = _pixels_before(ends, run_start, counted.runs.length).unbind()
+    return (right - left).clamp_(min=0)
+
+
+def _pixels_before(places: Tensor, start: Tensor, length: Tensor) -> Tensor:
+    """How many pixels of some disjoint runs lie before each place."""
+    start, order = start.sort()
+    length = take(length, order)
+    last = torch.searchsorted(start, places.view(-1)).sub_(1).clamp_(min=0)
+    inside = torch.minimum((places.view(-1) - take(start, last)).clamp_(min=0), take(length, last))
+    return inside.add_(take(running_total(length), last)).view_as(places)
+
+
+def _pixels_on_box(maps: MapBatch, counted: _Counted, box: _PixelRanges) -> Tensor:
+    """`[K]`: about how many of each object's pixels lie in its box. A run goes by its middle pixel."""
+    runs = counted.runs
+    middle = (runs.length >> 1).add_(runs.start).sub_(take(maps.start, runs.map))
+    width = take(maps.width, runs.map)
+    y = middle // width
+    x = middle.sub_(y * width)
+    object_in_slot = torch.zeros_like(counted.slot).scatter_reduce_(0, counted.slot, positions(counted.slot), "amax")
+    left, top, right, bottom = take(torch.stack(box, dim=1), take(object_in_slot, counted.run_slot)).unbind(1)
+    inside = (x >= left) & (x < right) & (y >= top) & (y < bottom)
+    on_box = torch.zeros_like(counted.slot).index_add_(0, counted.run_slot, runs.length * inside)
+    # Objects that share a value were counted inside their boxes in the first place.
+    return torch.where(counted.shares_slot, counted.pixels, take(on_box, counted.slot))

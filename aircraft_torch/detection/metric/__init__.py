@@ -1,0 +1,1 @@
+"""`PixelLevelMAP`: from batches of tensors to a `DetectionSet`."""

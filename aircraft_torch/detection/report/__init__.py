@@ -1,0 +1,1 @@
+"""`DetectionReport`: the analyses as tables, sentences, plots and a page."""

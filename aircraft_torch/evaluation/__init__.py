@@ -1,1 +1,0 @@
-"""From files and models to reports: what the commands do, as functions."""

@@ -1,1 +1,0 @@
-"""torchmetrics classes over `functional`: input checks, state, and sync between ranks."""

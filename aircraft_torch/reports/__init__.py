@@ -1,1 +1,0 @@
-"""Results as data, tables, plots and pages."""

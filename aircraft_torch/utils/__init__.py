@@ -1,0 +1,1 @@
+"""Helpers for tensors, text, files and metrics that every subject uses."""

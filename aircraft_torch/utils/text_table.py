@@ -1,0 +1,185 @@
+"""Rows of text, as programs write them and as spreadsheets save them."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from operator import itemgetter
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aircraft_torch.errors import InputError
+from aircraft_torch.utils.files import read_text
+
+Key = TypeVar("Key", bound=Hashable)
+
+_STARTS_A_NUMBER = re.compile(r"\s*['\"]?[-+]?[.,]?[0-9]")
+_LOOSE_COMMA = re.compile(r"(?<![0-9]),|,(?![0-9])")
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*")
+_COMMENT = re.compile(r"#(\s|#|$)")  # #2.jpg is a name
+_WORD = re.compile(r'"[^"]*"|\S+')
+
+
+def factorise(values: Sequence[Key]) -> tuple[list[Key], NDArray[np.int64]]:
+    """The distinct values in order of first sight, and each value's position among them."""
+    codes: dict[Key, int] = defaultdict(count().__next__)
+    positions = np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
+    return list(codes), positions
+
+
+def vocabulary(spellings: Mapping[str, str]) -> dict[str, str]:
+    """Word -> column, from each column's other names."""
+    return {word: name for name, words in spellings.items() for word in (name, *words.split())}
+
+
+def meaning(cell: str, words: Mapping[str, str]) -> str:
+    """The column that a header cell names, or "". `pred_label` is a label too, so that it is never passed over."""
+    word = re.sub(r"[^a-z0-9]", "", cell.lower())
+    return words.get(word) or words.get(
+        re.sub(r"^(pred(icted|iction)?|b?box)", "", word) or "class" * word.startswith("pred"), ""
+    )
+
+
+@dataclass
+class Columns:
+    """A file's cells by column name, with the line of each row."""
+
+    path: Path
+    lines: Sequence[int]
+    cells: dict[str, list[str]]
+
+    def fault(self, row: int, message: str) -> InputError:
+        """An error that names a row's line."""
+        return InputError(f"{self.path}, line {self.lines[row]}: {message}")
+
+    def numbers(self, *names: str) -> NDArray[np.float64]:
+        """`[columns, rows]` at full precision. Decimal commas are read if they cannot be separators of thousands."""
+        columns = [self.cells[name] for name in names]
+        try:
+            return np.array([list(map(float, column)) for column in columns], np.float64)
+        except ValueError:
+            cells = [(row, name, cell) for name in names for row, cell in enumerate(self.cells[name])]
+        values = []
+        for row, name, cell in cells:
+            try:
+                values.append(float(cell.replace(",", ".")))
+            except ValueError:
+                raise self.fault(row, f"the {name} {cell[:80]!r} is not a plain number") from None
+        commas = [(row, cell) for row, _, cell in cells if "," in cell]
+        if any("." in cell for _, _, cell in cells) or all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
+            row, cell = commas[0]
+            raise self.fault(
+                row, f"the comma in {cell!r} may mark decimals or thousands: write numbers with points only"
+            )
+        return np.array(values).reshape(len(names), -1)
+
+
+class TextTable:
+    """A file's rows of data, without blank rows, `#` comments, and a title above them.
+
+    Args:
+        path: cells are separated by tabs, semicolons, bars, commas or spaces.
+        least: the fewest cells that a row of data has.
+        words: what a header may call each column.
+
+    Attributes:
+        header: each column's name, or "" for one that is not known; None if there is no header.
+    """
+
+    def __init__(self, path: Path, least: int, words: Mapping[str, str]) -> None:
+        self.path = path
+        content = read_text(path)
+        text = content.split("\n")
+        self.lines = [
+            number for number, line in enumerate(text, 1) if line.strip(' \t;,|"\xa0\x1a') and not line.isspace()
+        ]
+        kept = [text[number - 1] for number in self.lines]
+        self._separator = _find_separator(kept[-20:], least)
+        self.rows = self._split(kept)
+        self.header: list[str] | None = None
+        self._header_cells: list[str] = []
+        self._skip_preamble(least, words)
+        if "#" in content:
+            self.keep([i for i, number in enumerate(self.lines) if not _COMMENT.match(text[number - 1])])
+
+    def _split(self, lines: list[str]) -> list[list[str]]:
+        if self._separator is None:
+            return [
+                [word.strip('"') for word in _WORD.findall(line)] if '"' in line else line.split() for line in lines
+            ]
+        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
+        try:
+            rows = list(reader)
+        except csv.Error as error:
+            raise InputError(f"{self.path}, line {self.lines[reader.line_num - 1]}: {error}") from None
+        if len(rows) != len(lines):
+            row = next((i for i, line in enumerate(lines) if line.count('"') % 2), 0)
+            raise InputError(f"{self.path}, line {self.lines[row]}: a quotation mark is not closed")
+        return rows
+
+    def keep(self, rows: Sequence[int]) -> None:
+        """Drop all other rows."""
+        self.rows, self.lines = [self.rows[i] for i in rows], [self.lines[i] for i in rows]
+
+    def _skip_preamble(self, least: int, words: Mapping[str, str]) -> None:
+        start = 0
+        for index, row in enumerate(self.rows[:50]):
+            cells = row[1:] if row[0] == "#" and self._separator is None else row
+            names = [meaning(cell, words) for cell in cells]
+            if len({*names} - {""}) >= least:
+                self.header, self._header_cells, start = names, cells, index + 1
+                break
+            numeric = [bool(_STARTS_A_NUMBER.match(cell)) for cell in row if cell.strip()]
+            wordy = not any(numeric) or (len(numeric) < least and not numeric[0] and sum(numeric) < 2)
+            if start == index and (wordy or _COMMENT.match(row[0])):
+                start += 1
+            elif sum(numeric) >= least - 1 and len(numeric) >= least:
+                break
+        if self.header is None and 0 < start == len(self.rows) and not _COMMENT.match(self.rows[-1][0]):
+            raise InputError(f"{self.path}, line {self.lines[-1]}: expected a row of {least} or more values")
+        del self.rows[:start], self.lines[:start]
+        if self.header is None and self.rows and not self.rows[0][0].strip():  # a table that starts in a later column
+            indent = min(next((i for i, cell in enumerate(row) if cell.strip()), 0) for row in self.rows)
+            self.rows = [row[indent:] for row in self.rows]
+
+    def columns(self, names: Sequence[str], phrase: str = "", phrases: Collection[str] | None = None) -> Columns:
+        """Name the columns; "" skips one.
+
+        Where spaces separate cells, the spare words of a row belong to the column `phrase`. If `phrases` is
+        given, a phrase with a number in it must be one of them, since it could as well be a column too many.
+        """
+        for name in {*names} - {""}:
+            if names.count(name) > 1:
+                rivals = " and ".join(
+                    repr(cell) for cell, own in zip(self._header_cells or names, names, strict=False) if own == name
+                )
+                raise InputError(f"{self.path}: the columns {rivals} could each be the {name}: remove or rename one")
+        width, found = len(names), Columns(self.path, self.lines, {})
+        for index in np.flatnonzero(np.fromiter(map(len, self.rows), np.int64, len(self.rows)) != width).tolist():
+            row = self.rows[index]
+            if len(row) > width and self._separator is None and phrase in names:
+                first = names.index(phrase)
+                words = row[first : first + 1 + len(row) - width]
+                if phrases is None or " ".join(words) in phrases or not any(map(_STARTS_A_NUMBER.match, words)):
+                    row[first : first + len(words)] = [" ".join(words)]
+            if any(cell.strip() for cell in row[width:]) or any(names[len(row) :]):
+                wanted = ", ".join(name or "-" for name in names)
+                raise found.fault(index, f"expected {width} values ({wanted}) but found {len(row)}")
+        found.cells = {name: list(map(itemgetter(i), self.rows)) for i, name in enumerate(names) if name}
+        return found
+
+
+def _find_separator(lines: list[str], least: int) -> str | None:
+    """The first that gives enough cells in the last rows, which are data. None stands for spaces."""
+    lines = [line for line in lines if not _COMMENT.match(line)]
+    for separator in "\t;|,":
+        fitting = [line for line in lines if line.count(separator) >= least - 1]
+        if fitting and (2 * len(fitting) >= len(lines) or fitting[-1] is lines[-1]):
+            spaced = all(len(line.split()) >= least and not _LOOSE_COMMA.search(line) for line in fitting)
+            return None if separator == "," and spaced else separator  # those commas mark decimals
+    return None

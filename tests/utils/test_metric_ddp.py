@@ -1,0 +1,108 @@
+"""Real processes, over gloo or NCCL. A hang ends in the group's time-out, and so in a failure."""
+
+import json
+import math
+from datetime import timedelta
+
+import pytest
+import torch
+from torch import distributed
+from torch.utils.data import DistributedSampler
+
+from aircraft_torch import InputError
+from tests.cases import close
+from tests.utils.test_metric_life_cycle import METRICS, expected, fed, floats, samples
+
+
+def check_report(metric, name, device):
+    report = metric.report().to_dict()
+    reference = fed(name, range(20), device, sync_on_compute=False).report().to_dict()
+    if device.type == "cuda":  # CUDA adds floats in no fixed order, so the last bits may differ.
+        report = json.loads(json.dumps(report))
+        reference = json.loads(json.dumps(reference), parse_float=lambda text: close(float(text)))
+    assert report == reference
+
+
+def check_metric(name, rank, ranks, device):
+    shards = {
+        "uneven": [range(1), range(1, 20)] if ranks == 2 else [range(1), range(1, 6), range(6, 20)],
+        "one has no data": [range(0), *(range(first, 20, ranks - 1) for first in range(ranks - 1))],
+    }
+    for shard in shards.values():
+        metric = METRICS[name]().to(device)
+        for row in shard[rank]:
+            metric.update(*samples(name, [row], device))
+        assert [floats(metric.compute()) for _ in range(2)] == [expected(name)] * 2
+
+    metric = fed(name, DistributedSampler(range(7), ranks, rank), device)  # which pads
+    assert floats(metric.compute()) == expected(name, range(7))
+    if rank == 1:  # the others have a result at hand, and must gather all the same
+        assert floats(metric(*samples(name, range(7, 20), device))) == expected(name, range(7, 20))
+    assert floats(metric.compute()) == expected(name)
+    if name in ("pixel", "coco"):
+        check_report(metric, name, device)
+    if name == "top1":
+        assert metric.confusion_matrix().sum() == 20
+
+    assert all(map(math.isnan, floats(METRICS[name]().to(device).compute()).values()))
+
+    metric = METRICS[name]().to(device)
+    preds, target, *ids = samples(name, range(5 * rank, 5 * rank + 5), device)
+    if rank == 1:
+        for labels in [image["labels"] for image in preds] if isinstance(preds, list) else [target]:
+            labels.fill_(-7)
+    batch_value = floats(metric(preds, target, *ids))
+    assert all(map(math.isnan, batch_value.values())) == (rank == 1)
+    for _ in range(2):
+        with pytest.raises(InputError, match="-7"):
+            metric.compute()
+
+
+def check_gathering(rank, device):
+    """All ranks send the same types, whatever they were given, and from the metric's device."""
+    metric = METRICS["pixel"]().to(device)
+    preds, targets = samples("pixel", range(10 * rank, min(10 * rank + 10, 20)), device)
+    for image in preds * rank:
+        image["boxes"], image["scores"] = image["boxes"].double(), image["scores"].half()
+    metric.update(preds, targets)
+    assert floats(metric.compute()) == expected("pixel")
+
+
+def worker(rank, ranks, store, backend):
+    torch.set_num_threads(1)
+    device = torch.device("cpu")
+    if backend == "nccl":
+        device = torch.device("cuda", rank)
+        torch.cuda.set_device(device)
+    distributed.init_process_group(backend, f"file://{store}", timedelta(seconds=90), ranks, rank)
+    for name in METRICS:
+        check_metric(name, rank, ranks, device)
+    check_gathering(rank, device)
+    distributed.destroy_process_group()
+    store.with_name(f"done{rank}").touch()
+
+
+def run_ranks(ranks, backend, folder):
+    torch.multiprocessing.spawn(worker, (ranks, folder / "store", backend), ranks)
+    assert len(list(folder.glob("done*"))) == ranks
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_every_rank_gets_the_one_process_result(ranks, tmp_path):
+    run_ranks(ranks, "gloo", tmp_path)
+
+
+@pytest.mark.real_cuda
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="NCCL needs a GPU for each rank")
+def test_two_nccl_ranks_get_the_one_process_result(tmp_path):
+    run_ranks(2, "nccl", tmp_path)
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_all_that_is_gathered_is_on_the_metrics_device(name):
+    """NCCL cannot gather from the host. The meta device stands in for a GPU."""
+    sent = []
+    metric = fed(name, range(5), "meta", distributed_available_fn=lambda: True)
+    metric.sync(dist_sync_fn=lambda tensor, group: sent.append(tensor) or [tensor])
+    assert sent
+    assert all(tensor.is_meta for tensor in sent)
