@@ -10,7 +10,7 @@ from aircraft_torch.datasets.annotations import BANNER_ROWS
 from aircraft_torch.rendering import plots
 from aircraft_torch.rendering.page import CROP_SIDE, CROPS, Page, Picture, Section
 from aircraft_torch.rendering.table import Table
-from aircraft_torch.utils.images import naming_faults, to_rgb
+from aircraft_torch.utils.images import image_errors, to_rgb
 from aircraft_torch.utils.tensors import where_true
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def _mistakes(report: "ClassificationReport") -> Iterator[Picture]:
     for row in rows[report.scores[rows].amax(1).argsort(descending=True, stable=True)[:CROPS]].tolist():
         path = report.annotations.image_path(report.images[row])
         if path.is_file():
-            with naming_faults(path), Image.open(path) as file:
+            with image_errors(path), Image.open(path) as file:
                 photograph = to_rgb(file.crop((0, 0, file.width, max(file.height - BANNER_ROWS, 1))))
             true, taken = (report.classes[int(side[row])] for side in (report.target, report.predicted))
             crop = ImageOps.pad(photograph, (CROP_SIDE * 3 // 2, CROP_SIDE), color="#e3e6ea")

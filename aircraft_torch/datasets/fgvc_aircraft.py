@@ -23,7 +23,7 @@ from aircraft_torch.datasets.framing import Corners, Framing, parse_size
 from aircraft_torch.datasets.hierarchy import LEVELS, Hierarchy, check_level
 from aircraft_torch.errors import DatasetError, InputError, MissingDataError
 from aircraft_torch.utils.files import PathLike
-from aircraft_torch.utils.images import naming_faults
+from aircraft_torch.utils.images import image_errors
 
 TARGET_KEYS = ("boxes", "labels", *LEVELS, "image_id")
 
@@ -175,7 +175,7 @@ class FGVCAircraft(VisionDataset):
         if self.loader is default_loader:
             image, frame = self.framing.read(path, self._box(index))
         else:
-            with naming_faults(path, DatasetError):
+            with image_errors(path, DatasetError):
                 image = self.loader(path)
                 if self.framing == Framing(remove_banner=False) and self._boxes is None:
                     return image, (0, 0, 0, 0), (0, 0)  # as in torchvision, the loader may then return anything

@@ -31,7 +31,7 @@ _SIZE_VOCABULARY = vocabulary(_SIZE_COLUMNS)
 
 
 @contextmanager
-def naming_faults(path: Path | str, kind: type[Exception] = InputError) -> Iterator[None]:
+def image_errors(path: Path | str, kind: type[Exception] = InputError) -> Iterator[None]:
     """Pillow's errors do not say which file is at fault. Inside this block they become a `kind` that does."""
     try:
         yield
@@ -67,7 +67,7 @@ def _stored_size(file: Image.Image) -> tuple[int, int]:
 
 def upright_size(path: Path) -> tuple[int, int]:
     """Width and height as a viewer shows the image, which is what normalised boxes refer to."""
-    with naming_faults(path), Image.open(path) as file:
+    with image_errors(path), Image.open(path) as file:
         width, height = _stored_size(file)
         return (height, width) if _orientation(file) >= 5 else (width, height)
 
@@ -86,7 +86,7 @@ def _as_labelled(file: Image.Image, size: tuple[int, int] | None, upright: bool)
 def read_image(path: Path, size: tuple[int, int], upright: bool) -> Image.Image:
     """An image in RGB, which must have the width and height that its labels give."""
     # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that it has to turn.
-    with naming_faults(path), path.open("rb") as stream, Image.open(stream) as file:
+    with image_errors(path), path.open("rb") as stream, Image.open(stream) as file:
         image = to_rgb(_as_labelled(file, size, upright)).copy()
     if image.size != size:
         raise InputError(f"{path} is {image.width}×{image.height} but is labelled as {size[0]}×{size[1]}")
@@ -118,7 +118,7 @@ def read_map(
         grey_colours: read a colour file in which every pixel is grey as its grey levels.
         upright: the labels see the map turned as its EXIF tag says.
     """
-    with naming_faults(path), path.open("rb") as stream, Image.open(stream) as image:
+    with image_errors(path), path.open("rb") as stream, Image.open(stream) as image:
         if image.width * image.height > MAX_MAP_PIXELS:
             raise LimitError(f"{path} is {image.width}×{image.height}, past the limit of {MAX_MAP_PIXELS:,} pixels")
         lossy = image.format not in _MAP_FORMATS or "jpeg" in str(image.info.get("compression"))
