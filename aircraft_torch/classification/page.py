@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image, ImageOps
 
+from aircraft_torch.classification import plots
 from aircraft_torch.classification.decisions import UNCLASSIFIED
 from aircraft_torch.datasets.annotations import BANNER_ROWS
-from aircraft_torch.rendering import plots
 from aircraft_torch.rendering.page import CROP_SIDE, CROPS, Page, Picture, Section
+from aircraft_torch.rendering.plots import detached_axes
 from aircraft_torch.rendering.table import Table
 from aircraft_torch.utils.images import image_errors, to_rgb
 from aircraft_torch.utils.tensors import where_true
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 def classification_page(report: "ClassificationReport", settings: Mapping[str, Any], history: Table | None) -> Page:
     """The score first, then how it was learnt, where it is lost, and the details."""
     tables = report.tables()
-    matrix = report.plot(plots.detached_axes(plots.matrix_size(len(report.classes))))
+    matrix = report.plot(detached_axes(plots.matrix_size(len(report.classes))))
     caption = "Each row is one true class and sums to 100% with its unclassified images. Frames mark manufacturers."
     credit = (
         "" if report.annotations.synthetic else "The photographs are FGVC-Aircraft's, for non-commercial research only."
@@ -52,7 +53,7 @@ def _learning_curves(history: Table) -> Iterator[Picture]:
         columns = [name for name in history.columns if name != "epoch" and name.endswith("loss") == is_loss]
         if columns:
             caption = f"{y_label} by epoch: {', '.join(name.replace('_', ' ') for name in columns)}."
-            yield Picture.of_plot(plots.learning_curves(history, columns, y_label, plots.detached_axes()), caption)
+            yield Picture.of_plot(plots.learning_curves(history, columns, y_label, detached_axes()), caption)
 
 
 def _mistakes(report: "ClassificationReport") -> Iterator[Picture]:

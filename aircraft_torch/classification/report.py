@@ -199,13 +199,12 @@ class ClassificationReport:
 
     def plot(self, ax: Any = None) -> Any:
         """Plot the confusion matrix, ordered by the hierarchy. Returns the figure and the axes."""
-        from aircraft_torch.rendering import plots
+        from aircraft_torch.classification import plots
+        from aircraft_torch.rendering.plots import axes_or_new
 
         hierarchy, (names, shares) = self.annotations.hierarchy, self.ordered_confusion()
         makers = hierarchy.parents(self.level, "manufacturer")[hierarchy.order(self.level)]
-        return plots.confusion(
-            names, shares.numpy(), makers.tolist(), plots.axes_or_new(ax, plots.matrix_size(len(names)))
-        )
+        return plots.confusion(names, shares.numpy(), makers.tolist(), axes_or_new(ax, plots.matrix_size(len(names))))
 
     def save_html(
         self, path: PathLike, settings: Mapping[str, Any] | None = None, history: Table | None = None

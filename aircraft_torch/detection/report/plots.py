@@ -1,0 +1,100 @@
+"""Plots of a detection result. Each function draws on the given axes and returns (figure, axes)."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from aircraft_torch.errors import needs_extra
+from aircraft_torch.rendering.plots import BLUE, GREEN, GREY, ORANGE, finish, literal
+from aircraft_torch.rendering.table import Table, percent, pixel_area
+
+with needs_extra("plot"):
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+
+_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+_CAUSES = {"duplicate": GREEN, "wrong_class": ORANGE, "poor_box": BLUE, "background": GREY}
+_MISSES = {"missed_wrong_class": ORANGE, "missed_poor_box": BLUE, "missed_unseen": "#4d5560"}
+
+
+def _level_label(name: str) -> str:
+    edges = re.fullmatch(r"([0-9.]+)_([0-9.]+|inf)", name)
+    return literal(name) if edges is None else f"{edges[1]}+" if edges[2] == "inf" else f"{edges[1]}–{edges[2]}"
+
+
+def map_by_size(table: Table, ax: Any) -> tuple[Any, Any]:
+    """From `levels()` or `intervals()`."""
+    *rows, overall = table
+    ax.bar(range(len(rows)), [np.nan_to_num(row["map"]) for row in rows], 0.62, color=BLUE)
+    for place, row in enumerate(rows):
+        top = np.nan_to_num(np.fmax(row["map"], row.get("high", math.nan)))
+        if "low" in row:
+            ax.plot([place, place], [row["low"], row["high"]], color="#1c2127", marker="_", linewidth=1.2)
+        if len(rows) <= 12:
+            text = "none" if math.isnan(row["map"]) else f"{row['map']:.2f}"
+            ax.annotate(text, (place, top), (0, 3), textcoords="offset points", ha="center", fontsize=9, bbox=_BACKING)
+    if not math.isnan(overall["map"]):
+        ax.axhline(
+            overall["map"],
+            color=ORANGE,
+            linestyle="--",
+            linewidth=1,
+            zorder=0.9,
+            label=f"all sizes: {overall['map']:.2f}",
+        )
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, borderaxespad=0)
+    crowded = len(rows) > 6
+    labels = [f"{_level_label(row['level'])}{' ' if crowded else chr(10)}({row['objects']:,})" for row in rows]
+    ax.set_xticks(range(len(rows)), labels, rotation=90 if crowded else 0, fontsize=9)
+    ax.set_ylim(0, 1.08)
+    return finish(ax, "Object area in pixels (number of objects)", "mAP")
+
+
+def recall_by_size(table: Table, target: float, lower: int | None, upper: int | None, ax: Any) -> tuple[Any, Any]:
+    """From `recall_by_size()`, with the target recall and the limits between which it is reached.
+
+    Each bin is a step. A line between the bins' centres would cross the target elsewhere than at the limit.
+    """
+    ax.set_ylim(0, 1.03)
+    if not len(table):
+        ax.text(0.5, 0.5, table.note, ha="center", transform=ax.transAxes)
+        ax.set_xticks([])
+        return finish(ax, "Object area in pixels", "Recall")
+
+    edges = np.array([*table["from_pixels"], table[-1]["to_pixels"] + 1], np.float64).clip(0.5)
+    if upper is not None:
+        edges[edges.searchsorted(upper, "right")] = upper + 1
+    ax.stairs(table["recall"], edges, baseline=None, color=BLUE, linewidth=1.6)
+    if not np.isnan(table["low"]).any():
+        ax.stairs(table["high"], edges, baseline=table["low"], fill=True, color=BLUE, alpha=0.18, linewidth=0)
+    ax.axhline(target, color=GREY, linestyle=":")
+    for limit, words, colour in ((lower, "down to", ORANGE), (upper, "up to", GREEN)):
+        if limit is not None:
+            label = f"{percent(target)} {words} {pixel_area(limit)}"
+            ax.axvline(max(limit, 0.5), color=colour, linestyle="--", linewidth=1, label=label)
+            ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, borderaxespad=0)
+    ax.set_xscale("log")
+    whole = FuncFormatter(lambda value, _: f"{value:,.0f}" if value % 1 == 0 else "")
+    steps = range(1, 10) if edges[-1] < 4 * edges[0] else (1, 2, 5) if edges[-1] < 100 * edges[0] else (1,)
+    ax.xaxis.set(major_locator=LogLocator(subs=steps), major_formatter=whole, minor_formatter=NullFormatter())
+    return finish(ax, "Object area in pixels", "Recall")
+
+
+def causes(table: Table, misses: bool, ax: Any) -> tuple[Any, Any]:
+    """From `errors()`: each level's false positives, or its misses, as shares by cause."""
+    rows, total = table.rows[:-1], "fn" if misses else "fp"
+    left = np.zeros(len(rows))
+    for cause, colour in (_MISSES if misses else _CAUSES).items():
+        shares = np.array([row[cause] / max(row[total], 1) for row in rows])
+        ax.barh(
+            range(len(rows)), shares, 0.62, left, color=colour, label=cause.removeprefix("missed_").replace("_", " ")
+        )
+        left += shares
+    ax.set_yticks(range(len(rows)), [f"{_level_label(row['level'])} ({row[total]:,})" for row in rows], fontsize=9)
+    ax.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=9, columnspacing=1, handlelength=1)
+    return finish(
+        ax, "Share of the level's misses" if misses else "Share of the level's false positives", "Pixels (count)", "x"
+    )
