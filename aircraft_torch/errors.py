@@ -9,7 +9,7 @@ class InputError(ValueError):
 
 
 class LimitError(InputError):
-    """The input is past one of the limits in docs/guarantees.md."""
+    """The input exceeds one of the limits in docs/guarantees.md."""
 
 
 class DatasetError(RuntimeError):
@@ -30,6 +30,5 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f'{error.name} is not installed: in your clone of aircraft_torch, run pip install ".[{extra}]"'
-        ) from None
+        command = f'pip install ".[{extra}]"'
+        raise MissingExtraError(f"{error.name} is not installed: in your aircraft_torch clone, run {command}") from None

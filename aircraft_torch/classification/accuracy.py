@@ -1,4 +1,4 @@
-"""The official score of FGVC-Aircraft, at one level or at all three."""
+"""The official score of FGVC-Aircraft, at one hierarchy level or at all three."""
 
 import zlib
 from typing import Any
@@ -6,13 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from aircraft_torch.classification.decisions import (
-    UNCLASSIFIED,
-    class_accuracy,
-    classify,
-    classify_top_k,
-    confusion_counts,
-)
+from aircraft_torch.classification import decisions
+from aircraft_torch.classification.decisions import UNCLASSIFIED, class_accuracy, classify
 from aircraft_torch.datasets.hierarchy import LEVELS, Hierarchy, highest_of_children
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.metric import RecordingMetric
@@ -20,14 +15,15 @@ from aircraft_torch.utils.tensors import run_starts, send, take, where_true
 
 
 class _DecisionMetric(RecordingMetric):
-    """Records each sample's true class, id and decisions, so that repeats can be dropped after ranks are joined."""
+    """Records each sample's true class, id and decisions, so that repeats across DDP ranks can be dropped."""
 
     def __init__(
         self, num_classes: int, ignore_index: int | None, row: tuple[int, ...], settings: str, **kwargs: Any
     ) -> None:
         columns = {"predicted": (torch.int64, row), "target": (torch.int64, ()), "ids": (torch.int64, ())}
         super().__init__(columns, settings, **kwargs)
-        self.num_classes, self.ignore_index = num_classes, ignore_index
+        self.num_classes = num_classes
+        self.ignore_index = ignore_index
 
     def _decide(self, preds: Tensor, target: Tensor) -> Tensor:
         raise NotImplementedError
@@ -41,9 +37,7 @@ class _DecisionMetric(RecordingMetric):
             ids: `[N]` integers that name the samples. A sample that comes twice counts once.
         """
         if not (isinstance(preds, Tensor) and isinstance(target, Tensor)):
-            raise InputError(
-                f"preds and target must be tensors, not {type(preds).__name__} and {type(target).__name__}"
-            )
+            raise InputError(f"preds and target must be tensors: got {type(preds).__name__}, {type(target).__name__}")
         if not preds.device == target.device == self._device:
             raise InputError(
                 f"preds is on {preds.device}, target on {target.device} and the metric on {self.device}: "
@@ -78,24 +72,24 @@ class _DecisionMetric(RecordingMetric):
         if ids.shape[0] not in (0, target.shape[0]):
             raise InputError("ids were given with some batches and not with others")
 
-        def sample(row: Tensor) -> str:
-            return f"sample {int(ids[row])}" if ids.shape[0] else f"sample {int(row)} (in order of arrival)"
+        def refuse(row: Tensor, problem: str) -> InputError:
+            sample = int(ids[row]) if ids.shape[0] else f"{int(row)} (in order of arrival)"
+            return InputError(f"sample {sample}: {problem}")
 
         keep = torch.ones_like(target, dtype=torch.bool) if self.ignore_index is None else target != self.ignore_index
-        for name, values, least in (("target", target, 0), ("predicted class", predicted, UNCLASSIFIED)):
-            outside = (values < least) | (values >= self.num_classes)
-            for row in where_true(keep & (outside if outside.dim() == 1 else outside.any(1)))[:1]:
-                raise InputError(
-                    f"{sample(row)}: the {name} {values[row].tolist()} is out of range for {self.num_classes} classes"
-                )
+        for name, values, lowest in (("target", target, 0), ("predicted class", predicted, UNCLASSIFIED)):
+            out_of_range = (values < lowest) | (values >= self.num_classes)
+            invalid = where_true(keep & (out_of_range if out_of_range.dim() == 1 else out_of_range.any(1)))
+            if len(invalid):
+                value = values[invalid[0]].tolist()
+                raise refuse(invalid[0], f"the {name} {value} is out of range for {self.num_classes} classes")
         if ids.shape[0]:
-            ordered, order = ids.sort(stable=True)
-            first = run_starts(ordered)
-            for row in take(order, where_true(run_starts(take(target, order)) & ~first))[:1]:
-                raise InputError(
-                    f"{sample(row)} came twice with different targets: ids must be unique across the epoch"
-                )
-            keep &= torch.empty_like(first).scatter_(0, order, first)
+            sorted_ids, order = ids.sort(stable=True)
+            is_first = run_starts(sorted_ids)
+            conflicts = take(order, where_true(run_starts(take(target, order)) & ~is_first))
+            if len(conflicts):
+                raise refuse(conflicts[0], "it came twice with different targets, but ids must be unique in an epoch")
+            keep &= torch.empty_like(is_first).scatter_(0, order, is_first)
         rows = where_true(keep)
         return take(predicted, rows), take(target, rows)
 
@@ -132,7 +126,7 @@ class MeanClassAccuracy(_DecisionMetric):
 
     def _decide(self, preds: Tensor, target: Tensor) -> Tensor:
         if preds.dim() == 2:
-            return classify(preds) if self.top_k == 1 else classify_top_k(preds, target, self.top_k)
+            return classify(preds) if self.top_k == 1 else decisions.classify_top_k(preds, target, self.top_k)
         if self.top_k > 1:
             raise InputError(f"top_k={self.top_k} needs scores of shape [N, C], not class indices")
         return preds.to(torch.int64, copy=True)
@@ -142,18 +136,18 @@ class MeanClassAccuracy(_DecisionMetric):
         return self._result(class_accuracy(*self._samples(), self.num_classes).nanmean())
 
     def per_class(self) -> Tensor:
-        """`[C]` accuracies, NaN for a class without images. Like `compute`, call it on every rank."""
+        """`[C]` accuracies, NaN for a class without images. Like `compute`, call it on every DDP rank."""
         predicted, target = self._gathered(self._samples)
         return self._result(class_accuracy(predicted, target, self.num_classes))
 
     def confusion_matrix(self, normalize: bool = False) -> Tensor:
-        """`[C, C]` counts, with true classes as rows. Like `compute`, call it on every rank.
+        """`[C, C]` counts, with true classes as rows. Like `compute`, call it on every DDP rank.
 
         With `normalize`, each row is divided by its class's number of images, the unclassified included,
         so that the diagonal is `per_class()`. More than 25,000 classes raise a `LimitError`.
         """
         predicted, target = self._gathered(self._samples)
-        counts = confusion_counts(predicted, target, self.num_classes)
+        counts = decisions.confusion_counts(predicted, target, self.num_classes)
         return self._result(counts[:, :-1].double() / counts.sum(1, keepdim=True) if normalize else counts[:, :-1])
 
 
@@ -175,9 +169,7 @@ class HierarchyAccuracy(_DecisionMetric):
 
     def __init__(self, hierarchy: Hierarchy, **kwargs: Any) -> None:
         if not isinstance(hierarchy, Hierarchy):
-            raise InputError(
-                f"hierarchy must be a Hierarchy, such as dataset.hierarchy, not {type(hierarchy).__name__}"
-            )
+            raise InputError(f"expected a Hierarchy, such as dataset.hierarchy, not {type(hierarchy).__name__}")
         self._parents = [hierarchy.parents("variant", level).tolist() for level in LEVELS]
         settings = f"hierarchy {zlib.crc32(repr(self._parents).encode()):08x}"
         super().__init__(len(self._parents[0]), None, (len(LEVELS),), settings, **kwargs)
@@ -187,18 +179,16 @@ class HierarchyAccuracy(_DecisionMetric):
     def _decide(self, preds: Tensor, target: Tensor) -> Tensor:
         parents = send(self._parents, preds.device)[1:]
         if preds.dim() == 2:
-            coarse = [
-                classify(highest_of_children(preds, *level)) for level in zip(parents, self._sizes[1:], strict=True)
-            ]
-            return torch.stack([classify(preds), *coarse], dim=1)
+            family_scores = highest_of_children(preds, parents[0], self._sizes[1])
+            manufacturer_scores = highest_of_children(preds, parents[1], self._sizes[2])
+            return torch.stack([classify(preds), classify(family_scores), classify(manufacturer_scores)], dim=1)
         preds = preds.long()
-        coarse = [
-            take(level, preds.clamp(0, self.num_classes - 1)).masked_fill_(preds < 0, UNCLASSIFIED) for level in parents
-        ]
+        in_range = preds.clamp(0, self.num_classes - 1)
+        coarse = [take(parent_of, in_range).masked_fill_(preds < 0, UNCLASSIFIED) for parent_of in parents]
         return torch.stack([preds, *coarse], dim=1)
 
     def compute(self) -> dict[str, Tensor]:
-        """The score at each level, as float64 scalars."""
+        """The score at each hierarchy level, as float64 scalars."""
         predicted, target = self._samples()
         parents = send(self._parents, target.device)
         return {

@@ -20,9 +20,10 @@ def classify_top_k(scores: Tensor, target: Tensor, k: int) -> Tensor:
     """The true class where it is among the best `k`, and otherwise what `classify` gives."""
     scores = without_nan(scores)
     true = target.clamp(0, scores.shape[1] - 1)[:, None]  # a target out of range is reported later, without a sync
-    own, earlier = scores.gather(1, true), torch.arange(scores.shape[1], device=scores.device) < true
-    ahead = torch.where(earlier, scores >= own, scores > own).sum(1)
-    return torch.where((ahead < k) & ~own[:, 0].isneginf(), true[:, 0], classify(scores))
+    true_score = scores.gather(1, true)
+    earlier = torch.arange(scores.shape[1], device=scores.device) < true
+    ahead = torch.where(earlier, scores >= true_score, scores > true_score).sum(1)
+    return torch.where((ahead < k) & ~true_score[:, 0].isneginf(), true[:, 0], classify(scores))
 
 
 def class_accuracy(predicted: Tensor, target: Tensor, classes: int) -> Tensor:

@@ -1,6 +1,6 @@
-"""Plots of a classification result. Each function draws on the given axes and returns (figure, axes)."""
+"""Plots of a classification result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aircraft_torch.errors import needs_extra
-from aircraft_torch.rendering.plots import BLUE, GREEN, GREY, ORANGE, finish, literal
+from aircraft_torch.rendering.page import Picture
+from aircraft_torch.rendering.plots import BLUE, GREEN, GREY, ORANGE, axes_or_new, detached_axes, finish, literal
 from aircraft_torch.rendering.table import Table
 
 with needs_extra("plot"):
@@ -23,30 +24,39 @@ def matrix_size(classes: int) -> tuple[float, float]:
 
 
 def confusion(names: Sequence[str], shares: NDArray[np.float64], groups: Sequence[int], ax: Any) -> tuple[Any, Any]:
-    """A matrix of row shares, with a frame around each run of one group."""
-    # The square root lifts the small shares, which are what there is to see.
+    """A confusion matrix of row shares, with a frame around each group of classes. Returns the figure and the axes."""
+    ax = axes_or_new(ax, matrix_size(len(names)))
+    # The square root makes small shares visible, and most errors are small shares.
     picture = ax.imshow(np.sqrt(np.nan_to_num(shares)), cmap="Blues", vmin=0, vmax=1, interpolation="none")
     start = -0.5
     for _, run in groupby(groups):
         size = len(list(run))
         ax.add_patch(Rectangle((start, start), size, size, fill=False, edgecolor=ORANGE, linewidth=0.8))
         start += size
-    labels, font = [literal(name) for name in names], 9 if len(names) <= 20 else 6.5
+    labels = [literal(name) for name in names]
+    font = 9 if len(names) <= 20 else 6.5
     ax.set_xticks(range(len(names)), labels, rotation=90, fontsize=font)
     ax.set_yticks(range(len(names)), labels, fontsize=font)
-    ax.set(xlabel="Taken for", ylabel="True class")
+    ax.set(xlabel="Predicted class", ylabel="True class")
     ticks = np.array([0, 0.01, 0.05, 0.25, 0.5, 1])
     bar = ax.figure.colorbar(picture, ax=ax, shrink=0.5, fraction=0.04, pad=0.02)
     bar.set_ticks(np.sqrt(ticks), labels=[f"{tick:.0%}" for tick in ticks])
     return ax.figure, ax
 
 
-def learning_curves(history: Table, columns: Sequence[str], y_label: str, ax: Any) -> tuple[Any, Any]:
-    """Some columns of a table with one row for each `epoch`."""
-    for column, colour in zip(columns, (GREY, BLUE, GREEN, ORANGE) if len(columns) > 1 else (BLUE,), strict=False):
-        points = [(row["epoch"], row[column]) for row in history if row[column] is not None]
-        ax.plot(*zip(*points, strict=True), color=colour, marker="o", markersize=2.5, label=column.replace("_", " "))
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if len(columns) > 1:
-        ax.legend(frameon=False, fontsize=9)
-    return finish(ax, "Epoch", y_label)
+def learning_curves(history: Table) -> Iterator[Picture]:
+    """A plot of the losses and one of the accuracies, from a table with one row for each `epoch`."""
+    losses = [name for name in history.columns if name.endswith("loss")]
+    accuracies = [name for name in history.columns if name not in ("epoch", *losses)]
+    for y_label, columns in (("Training loss", losses), ("Mean class accuracy", accuracies)):
+        if not columns:
+            continue
+        ax = detached_axes()
+        for column, colour in zip(columns, (GREY, BLUE, GREEN, ORANGE) if len(columns) > 1 else (BLUE,), strict=False):
+            points = [(row["epoch"], row[column]) for row in history if row[column] is not None]
+            ax.plot(*zip(*points, strict=True), "o-", color=colour, markersize=2.5, label=column.replace("_", " "))
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if len(columns) > 1:
+            ax.legend(frameon=False, fontsize=9)
+        caption = f"{y_label} by epoch: {', '.join(columns).replace('_', ' ')}."
+        yield Picture.of_plot(finish(ax, "Epoch", y_label), caption)

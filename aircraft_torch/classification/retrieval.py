@@ -23,19 +23,22 @@ def score_retrieval(scores: Tensor, target: Tensor) -> Retrieval:
     Rates divide by all of a class's positives and negatives, scored or not.
     """
     ranked, order = scores.T.contiguous().sort(dim=1, descending=True, stable=True)
-    scored, is_true = ~ranked.isneginf(), target[order] == torch.arange(scores.shape[1], device=scores.device)[:, None]
+    scored = ~ranked.isneginf()
+    is_true = target[order] == torch.arange(scores.shape[1], device=scores.device)[:, None]
     positives = is_true.sum(1, keepdim=True)
     negatives = scores.shape[0] - positives
     tp, fp = (pad((kind & scored).cumsum(1), (1, 0)) for kind in (is_true, ~is_true))
     precision = (tp.double() / (tp + fp)).nan_to_num_(1.0)
-    tpr, tnr = tp.double() / positives, (negatives - fp).double() / negatives
+    tpr = tp.double() / positives
+    tnr = (negatives - fp).double() / negatives
     ap = (precision[:, 1:] * (is_true & scored)).sum(1) / positives[:, 0]
 
-    # TNR - TPR only falls, so counting the points at which it is positive finds the last of them.
-    on_curve, end = pad(scored, (1, 0), value=True), scored.sum(1, keepdim=True)
+    # The equal error rate lies just after the last point with TNR > TPR. As TNR - TPR never rises, a count finds it.
+    on_curve = pad(scored, (1, 0), value=True)
+    end = scored.sum(1, keepdim=True)
     last = (((negatives - fp) * positives > tp * negatives) & on_curve).sum(1, keepdim=True).sub_(1).clamp_(min=0)
-    level = tp.gather(1, last) == tp.gather(1, torch.minimum(last + 1, end))
-    rate = 1 - torch.where(level, tpr.gather(1, last), tnr.gather(1, last))
+    tpr_is_flat = tp.gather(1, last) == tp.gather(1, torch.minimum(last + 1, end))
+    rate = 1 - torch.where(tpr_is_flat, tpr.gather(1, last), tnr.gather(1, last))
     rate.masked_fill_((last == end) | (positives * negatives == 0), torch.nan)
     precision, tpr, tnr = (curve.masked_fill(~on_curve, torch.nan) for curve in (precision, tpr, tnr))
     return Retrieval(precision, tpr, tnr, ap, rate[:, 0])

@@ -19,7 +19,6 @@ _SPELLINGS = {
     "label": "labels class classname category variant family manufacturer",
     "score": "scores confidence conf probability prob logit",
 }
-_VOCABULARY = vocabulary(_SPELLINGS)
 
 
 class Triplets(NamedTuple):
@@ -33,7 +32,7 @@ class Triplets(NamedTuple):
 
 def read_triplets(path: PathLike) -> Triplets:
     """Read a CSV, TSV or space-separated file. Without a header, the order is image, label, score."""
-    table = TextTable(Path(path), 3, _VOCABULARY)
+    table = TextTable(Path(path), 3, vocabulary(_SPELLINGS))
     if not table.rows:
         raise InputError(f"{path} holds no triplets")
     columns = table.columns(table.header or list(_SPELLINGS), phrase="label")
@@ -43,7 +42,8 @@ def read_triplets(path: PathLike) -> Triplets:
 def write_triplets(path: PathLike, images: Sequence[str], labels: Sequence[str], scores: Tensor) -> None:
     """Write `[images, labels]` float32 scores as CSV, with the nine digits that keep their order and their ties."""
     text = io.StringIO()
-    writer, labels = csv.writer(text, lineterminator="\n"), [as_spreadsheet_text(label) for label in labels]
+    writer = csv.writer(text, lineterminator="\n")
+    labels = [as_spreadsheet_text(label) for label in labels]
     writer.writerow(_SPELLINGS)
     for image, row in zip(images, scores.tolist(), strict=True):
         writer.writerows((image, label, f"{score:.9g}") for label, score in zip(labels, row, strict=True))

@@ -30,15 +30,15 @@ def add_commands(commands: Any) -> None:
     )
     train.set_defaults(run=_train)
 
-    summary = "give photographs' likeliest variants, families and manufacturers"
+    summary = "predict the variant, family and manufacturer of the aircraft in each image"
     predict = commands.add_parser("predict", help=summary, description=summary)
     predict.add_argument("checkpoint", help="last.ckpt of a training run")
     predict.add_argument("images", nargs="+", metavar="image")
-    predict.add_argument("--top", type=int, default=3, help="names at each level (default: %(default)s)")
     predict.add_argument(
-        "--no-banner", action="store_true", help="the photographs have no banner: keep their bottom 20 rows"
+        "--top", type=int, default=3, help="classes to show at each hierarchy level (default: %(default)s)"
     )
-    predict.add_argument("--device", default="cpu", help="default: %(default)s")
+    predict.add_argument("--no-banner", action="store_true", help="keep the bottom 20 rows: the images have no banner")
+    predict.add_argument("--device", default="cpu", help="a torch device, such as cuda (default: %(default)s)")
     predict.add_argument("--json", action="store_true", help="print JSON")
     predict.set_defaults(run=_predict)
 
@@ -49,30 +49,21 @@ def _train(options: argparse.Namespace) -> None:
 
     report = train(options.rest)
     if report is not None:
-        tables = report.tables()
-        print(
-            report,
-            *(tables[key] for key in ("error_reach", "worst_classes", "confused_pairs") if len(tables[key])),
-            sep="\n\n",
-        )
+        tables = [report.error_reach(), report.worst_classes(), report.confused_pairs()]
+        print(report, *(table for table in tables if len(table)), sep="\n\n")
 
 
 def _predict(options: argparse.Namespace) -> None:
     predictor = aircraft_torch.Predictor(options.checkpoint, options.device)
     results = zip(options.images, predictor.predict(options.images, options.top, not options.no_banner), strict=True)
     if options.json:
-        print(
-            json.dumps(
-                [{"image": image, **levels, "synthetic": predictor.synthetic} for image, levels in results], indent=2
-            )
-        )
+        records = [{"image": image, **levels, "synthetic": predictor.synthetic} for image, levels in results]
+        print(json.dumps(records, indent=2))
         return
     if predictor.synthetic:
         print("This checkpoint was trained on synthetic data, and knows only the drawn aircraft.\n")
     for image, levels in results:
-        rows = [
-            {"level": level, "name": name, "probability": p}
-            for level, names in levels.items()
-            for name, p in names.items()
-        ]
+        rows = []
+        for level, probabilities in levels.items():
+            rows += [{"level": level, "name": name, "probability": value} for name, value in probabilities.items()]
         print(Table.of_rows(printable(image), list(rows[0]), rows), end="\n\n")

@@ -1,4 +1,4 @@
-"""Where `--csv` and `--report` may write: over this program's earlier output, and over nothing else."""
+"""Checks that `--csv` and `--report` replace only this program's own earlier output."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ from aircraft_torch.errors import InputError
 from aircraft_torch.rendering.table import Table
 from aircraft_torch.utils.files import write_text
 
-# A CSV file has no room for a mark of its origin, so the folder lists its tables' checksums, as `sha256sum` does.
+# A CSV file cannot say which program wrote it, so the folder keeps a list of its tables' checksums.
 MANIFEST = ".aircraft-torch.sha256"
 LOCK = ".aircraft-torch.lock"
 _PAGE_MARK = b"<dt>aircraft_torch</dt>"  # from the list of versions that ends every page
@@ -38,9 +38,7 @@ def check_tables(folder: Path, names: Iterable[str], inputs: Collection[Path]) -
     for path in existing:
         _check_not_input(path, inputs, "--csv")
         if not path.is_file() or _manifest_line(path.name, path.read_bytes()) not in recorded:
-            raise InputError(
-                f"{path} exists and is not an unchanged table of an earlier run: move it, or pass another --csv"
-            )
+            raise InputError(f"{path} is not an unchanged table of an earlier run: move it, or pass another --csv")
     return existing
 
 

@@ -1,4 +1,4 @@
-"""Choose a command, and turn a user's mistake into one line."""
+"""Choose a command, and print a user's mistake as one line without a traceback."""
 
 import argparse
 import io

@@ -34,11 +34,9 @@ def add_output_options(parser: argparse.ArgumentParser, explains: str) -> None:
     group = parser.add_argument_group("output")
     group.add_argument("--by-class", action="store_true", help="also print a row for each class")
     group.add_argument("--explain", action="store_true", help=f"also print {explains}")
-    group.add_argument(
-        "--json", action="store_true", help="print JSON; tables that other options add go under 'tables'"
-    )
-    group.add_argument("--csv", type=Path, metavar="DIR", help="write every table into a folder")
-    group.add_argument("--report", type=Path, metavar="FILE.html", help="write one self-contained page (extra: plot)")
+    group.add_argument("--json", action="store_true", help="print JSON, with any further tables under 'tables'")
+    group.add_argument("--csv", type=Path, metavar="DIR", help="write every table as CSV into a folder")
+    group.add_argument("--report", type=Path, metavar="FILE.html", help="write an HTML report (needs Matplotlib)")
 
 
 def check_output(options: argparse.Namespace) -> None:
@@ -52,13 +50,10 @@ def check_output(options: argparse.Namespace) -> None:
 
 
 def _given_settings(options: argparse.Namespace) -> dict[str, Any]:
-    """The options that shape the result."""
+    """The options that affect the result."""
     outputs = ("run", "rest", "command", "json", "csv", "report", "by_class", "explain")
-    return {
-        key: value
-        for key, value in vars(options).items()
-        if key not in outputs and value is not None and value is not False
-    }
+    given = {key: value for key, value in vars(options).items() if value is not None and value is not False}
+    return {key: value for key, value in given.items() if key not in outputs}
 
 
 def _input_files(options: argparse.Namespace) -> list[Path]:
@@ -90,4 +85,6 @@ def emit(
         extra = {"tables": {key: plain(tables[key]) for key in shown}} if shown else {}
         print(json.dumps(report.to_dict() | extra))
     else:
-        print(*filter(None, [lead]), report, *(tables[key] for key in shown), sep="\n\n")
+        if lead:
+            print(lead, end="\n\n")
+        print(report, *(tables[key] for key in shown), sep="\n\n")

@@ -12,17 +12,16 @@ def add_commands(commands: Any) -> None:
     summary = "score (image, label, score) triplets by the official FGVC-Aircraft protocol"
     parser = commands.add_parser("score", help=summary, description=summary)
     parser.add_argument("triplets", help="a CSV, TSV or space-separated file, with or without a header")
-    parser.add_argument("--root", required=True, help="the dataset's root; its annotation files are enough")
-    parser.add_argument(
-        "--split", default="test", choices=("train", "val", "trainval", "test"), help="default: %(default)s"
-    )
+    parser.add_argument("--root", required=True, help="the dataset's folder; only the annotation files are needed")
+    splits = ("train", "val", "trainval", "test")
+    parser.add_argument("--split", default="test", choices=splits, help="the split to score (default: %(default)s)")
     parser.add_argument(
         "--level",
         default="variant",
         choices=("variant", "family", "manufacturer"),
-        help="the labels may be of a finer level (default: %(default)s)",
+        help="the hierarchy level to score; the labels may be of a finer one (default: %(default)s)",
     )
-    add_output_options(parser, "the worst classes, the most confused pairs, and how far errors go")
+    add_output_options(parser, "the worst classes, the most confused pairs, and the errors by hierarchy level")
     parser.set_defaults(run=_score)
 
 

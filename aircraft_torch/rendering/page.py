@@ -40,8 +40,9 @@ class Picture(NamedTuple):
 
     @classmethod
     def of_plot(cls, plot: tuple[Any, Any], caption: str) -> "Picture":
-        """Embed what a function of `plots` returned."""
-        figure, content = plot[0], io.BytesIO()
+        """Embed the (figure, axes) that a plot function returned."""
+        figure, _ = plot
+        content = io.BytesIO()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables show such names in full
             figure.savefig(content, format="svg", metadata={"Date": None})
@@ -49,7 +50,7 @@ class Picture(NamedTuple):
 
     @classmethod
     def of_crop(cls, image: Image.Image, caption: str) -> "Picture":
-        """Embed part of a photograph."""
+        """Embed part of an image."""
         content = io.BytesIO()
         image.save(content, "JPEG", quality=88, subsampling=0)
         return cls(_data_url("image/jpeg", content.getvalue()), caption)
@@ -80,14 +81,16 @@ class Page:
     def save(self, path: PathLike) -> None:
         """Write the page. Every value is escaped, and it has no script."""
         environment = jinja2.Environment(
-            autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, finalize=_shown
+            autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, finalize=_printable_value
         )
-        environment.filters["csv_url"] = lambda table: _data_url(
-            "text/csv", table.to_csv().encode("utf-8-sig", "replace")
-        )
+        environment.filters["csv_url"] = _csv_url
         template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
         write_text(path, template.render(page=self, versions=versions()))
 
 
-def _shown(value: Any) -> Any:
+def _csv_url(table: Table) -> str:
+    return _data_url("text/csv", table.to_csv().encode("utf-8-sig", "replace"))
+
+
+def _printable_value(value: Any) -> Any:
     return printable(value) if type(value) is str and not value.isprintable() else value

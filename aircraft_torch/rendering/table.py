@@ -14,7 +14,7 @@ _HEADINGS = {"map": "mAP", "ap": "AP", "tp": "TP", "fp": "FP", "fn": "FN", "f1":
 
 
 def printable(text: str) -> str:
-    """Show control characters as escapes, so that a name cannot steer a terminal or break a line."""
+    """Show control characters as escapes, so that a name cannot control a terminal or break a line."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -79,11 +79,18 @@ def _width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
+def _aligned(cells: list[str], left: bool) -> list[str]:
+    width = max(map(_width, cells))
+    return [cell + " " * (width - _width(cell)) if left else " " * (width - _width(cell)) + cell for cell in cells]
+
+
 class Table:
     """Rows of plain values. `table[0]` is a row as a dict, `table["map"]` is a column, and printing it aligns it."""
 
     def __init__(self, title: str, columns: Mapping[str, Iterable[Any]], note: str = "") -> None:
-        self.title, self.note, self.columns = title, note, list(columns)
+        self.title = title
+        self.note = note
+        self.columns = list(columns)
         values = [column.tolist() if hasattr(column, "tolist") else column for column in columns.values()]
         self.rows = [dict(zip(self.columns, row, strict=True)) for row in zip(*values, strict=True)]
 
@@ -116,14 +123,11 @@ class Table:
         return [[show(value) for value in row.values()] for row in self.rows]
 
     def __repr__(self) -> str:
-        grid, is_text = [self.headings, *self.cells()], self.is_text
-        widths = [max(map(_width, column)) for column in zip(*grid, strict=True)]
-        lines = [self.title]
-        for row in grid:
-            gaps = (" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
-            padded = (cell + gap if left else gap + cell for cell, gap, left in zip(row, gaps, is_text, strict=True))
-            lines.append("  ".join(padded).rstrip())
-        return "\n".join([*lines, *filter(None, [self.note])])
+        columns = []
+        for heading, name, is_text in zip(self.headings, self.columns, self.is_text, strict=True):
+            columns.append(_aligned([heading, *map(show, self[name])], left=is_text))
+        lines = [self.title, *("  ".join(row).rstrip() for row in zip(*columns, strict=True))]
+        return "\n".join([*lines, self.note] if self.note else lines)
 
     def to_csv(self, path: PathLike | None = None) -> str:
         """The table at full precision, also written to `path` if one is given. No name can run as a formula."""

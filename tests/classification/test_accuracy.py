@@ -40,7 +40,8 @@ def test_equals_plain_loops_in_any_batches_and_order(device, seed, top_k, dtype)
 
 def test_equals_torchmetrics_where_every_class_has_images(device):
     generator = torch.Generator().manual_seed(0)
-    scores, target = torch.rand(900, 10, generator=generator), torch.randint(10, (900,), generator=generator)
+    scores = torch.rand(900, 10, generator=generator)
+    target = torch.randint(10, (900,), generator=generator)
     expected = multiclass_accuracy(scores, target, 10, "macro").item()
     assert fed(scores.tolist(), target.tolist(), device, num_classes=10).compute().item() == pytest.approx(expected)
 
@@ -91,10 +92,10 @@ def test_the_callers_tensors_are_not_kept(device):
         (lambda: fed([0, 1], [0, 3]), "sample 1 .*target 3 is out of range"),
         (lambda: fed([[0.0, 1, 2]], [-1], top_k=2), "target -1 is out of range"),
         (lambda: fed([0, -2], [0, 1], ids=[5, 6]), "sample 6: the predicted class -2"),
-        (lambda: fed([0, 1], [0, 1], ids=[5, 5]), "sample 5 came twice"),
+        (lambda: fed([0, 1], [0, 1], ids=[5, 5]), "sample 5: it came twice"),
     ],
 )
-def test_faults_in_values_raise_in_compute(metric, message):
+def test_invalid_values_raise_in_compute(metric, message):
     metric = metric()
     with pytest.raises(InputError, match=message):
         metric.compute()
@@ -113,7 +114,7 @@ def test_faults_in_values_raise_in_compute(metric, message):
         (torch.zeros(2, 3), torch.tensor([0, 1]), ["a", "b"]),
     ],
 )
-def test_faults_of_form_raise_in_update_and_change_nothing(arguments):
+def test_wrong_shapes_and_types_raise_in_update_and_change_nothing(arguments):
     metric = fed([0, 1], [0, 0])
     for call in (metric.update, metric):
         with pytest.raises(InputError):

@@ -1,6 +1,8 @@
 import csv
 import json
 import math
+import random
+from fractions import Fraction
 
 import pytest
 import torch
@@ -22,21 +24,60 @@ def test_equals_the_official_evaluator(name, real_data, cli):
         assert figures == close({key: expected["per_class"][label][key] for key in figures})
 
 
-def test_variants_score_at_a_coarser_level_by_their_best_child(real_data):
-    path = real_data / "triplets" / "variant_test.csv"
-    report, (images, labels, scores, _) = evaluate_triplet_file(path, real_data, level="family"), read_triplets(path)
-    variants, families = (report.annotations.classes(level) for level in ("variant", "family"))
-    family_of = dict(zip(variants, report.annotations.hierarchy.parents("variant", "family").tolist(), strict=True))
-    renamed = evaluate_triplets(
-        real_data, "test", "family", images, [families[family_of[label]] for label in labels], scores
-    )
-    assert report.to_dict() == renamed.to_dict()
-    assert report.levels()["level"] == ["variant", "family", "manufacturer"]
+def ap_and_equal_error_rate(is_positive, positives, negatives):
+    """From one class's scored images in falling order of score, as VLFeat's `vl_pr` and `vl_roc` define them."""
+    tpr = [Fraction(0)]
+    tnr = [Fraction(1)]
+    ap = 0
+    for seen, positive in enumerate(is_positive, 1):
+        tp = sum(is_positive[:seen])
+        tpr.append(Fraction(tp, positives))
+        tnr.append(1 - Fraction(seen - tp, negatives))
+        if positive:
+            ap += tp / seen / positives
+    last = max(point for point in range(len(tpr)) if tnr[point] > tpr[point])
+    if last == len(is_positive):
+        return ap, None
+    return ap, float(1 - (tpr[last] if tpr[last] == tpr[last + 1] else tnr[last]))
+
+
+@pytest.mark.parametrize("share_scored", [0.15, 0.6, 1])
+@pytest.mark.parametrize(("level", "variants_per_class"), [("variant", 1), ("family", 2), ("manufacturer", 4)])
+def test_equals_plain_loops_on_generated_triplets(level, variants_per_class, share_scored, demo):
+    """With ties, missing pairs and repeated pairs. The labels are variants, so coarser levels take the best child."""
+    dataset = FGVCAircraft(demo, "test", level)
+    variants = dataset.hierarchy.classes("variant")
+    rng = random.Random(0)
+    pairs = [(image, variant) for image in range(24) for variant in range(12) if rng.random() < share_scored]
+    triplets = []
+    best = {}
+    for image, variant in pairs + rng.sample(pairs, 10):
+        score = rng.randint(-4, 4)
+        triplets.append((dataset.names[image], variants[variant], score))
+        key = (image, variant // variants_per_class)
+        best[key] = max(score, best.get(key, score))
+    result = evaluate_triplets(demo, "test", level, *zip(*triplets, strict=True)).to_dict()
+
+    decisions = {}
+    ranked = sorted(best, key=lambda key: (-best[key], key))
+    for image, label in ranked:
+        decisions.setdefault(image, label)
+    accuracies = []
+    for label, name in enumerate(dataset.classes):
+        images = [image for image, target in enumerate(dataset.targets) if target == label]
+        accuracies.append(sum(decisions.get(image) == label for image in images) / len(images))
+        is_positive = [image in images for image, scored_label in ranked if scored_label == label]
+        ap, eer = ap_and_equal_error_rate(is_positive, len(images), 24 - len(images))
+        assert result["per_class"][name] == close({"accuracy": accuracies[-1], "ap": ap, "roc_eer": eer})
+    assert result["mean_class_accuracy"] == close(sum(accuracies) / len(accuracies))
+    assert result["unclassified"] == 24 - len(decisions)
 
 
 def test_repeats_missing_scores_and_other_splits(demo):
-    test, other = FGVCAircraft(demo, "test"), FGVCAircraft(demo, "val").names[0]
-    (a, b), (first, second, third, *_) = test.classes[:2], test.names
+    test = FGVCAircraft(demo, "test")
+    other = FGVCAircraft(demo, "val").names[0]
+    (a, b) = test.classes[:2]
+    (first, second, third, *_) = test.names
     rows = [
         (first, a, 0.9),
         (first, b, 0.5),
@@ -55,7 +96,8 @@ def test_repeats_missing_scores_and_other_splits(demo):
 
 @pytest.fixture(scope="module")
 def rows(demo):
-    dataset, generator = FGVCAircraft(demo, "test"), torch.Generator().manual_seed(0)
+    dataset = FGVCAircraft(demo, "test")
+    generator = torch.Generator().manual_seed(0)
     scores = torch.rand(24, 12, generator=generator) + 0.5 * torch.eye(12)[dataset.targets]
     return [
         [name, label, f"{score:.4f}"]
@@ -65,7 +107,9 @@ def rows(demo):
 
 
 def joined(rows, separator=",", header=True):
-    return "".join(separator.join(row) + "\n" for row in [["image", "label", "score"]] * header + rows)
+    if header:
+        rows = [["image", "label", "score"], *rows]
+    return "".join(separator.join(row) + "\n" for row in rows)
 
 
 SAVED = {
@@ -132,7 +176,7 @@ def test_other_mistakes(rows, demo, tmp_path, cli):
     )
     (tmp_path / "file").write_text(joined(rows), encoding="utf-16")
     assert "save it as UTF-8" in cli("score", tmp_path / "file", "--root", demo, fails=True)
-    with pytest.raises(InputError, match="of the manufacturer level"):
+    with pytest.raises(InputError, match="score at the manufacturer level"):
         evaluate_triplets(demo, "test", "variant", [rows[0][0]], ["Prop"], [1])
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from aircraft_torch import FGVCAircraft, evaluate_triplet_file, evaluate_triplets
+from aircraft_torch import FGVCAircraft, evaluate_triplets
 from aircraft_torch.classification.report import ClassificationReport
 from aircraft_torch.datasets.annotations import Annotations, write_annotations
 from aircraft_torch.datasets.hierarchy import Hierarchy
@@ -23,17 +23,25 @@ def test_explanations_by_hand(demo):
     assert "ynthetic" in str(report)
 
 
-def test_the_matrix_is_ordered_by_the_hierarchy(real_data):
-    report = evaluate_triplet_file(real_data / "triplets" / "variant_test.csv", real_data)
+@pytest.fixture
+def report(tmp_path):
+    """Random scores for six variants, whose order mixes their families and manufacturers."""
+    classes = {"variant": list("abcdef"), "family": list("WXYZ"), "manufacturer": ["M", "N"]}
+    hierarchy = Hierarchy(classes, family_of=[3, 0, 1, 3, 2, 0], manufacturer_of=[1, 0, 1, 0])
+    splits = {"train": [], "val": [], "test": [(str(image), image % 6) for image in range(63)]}
+    write_annotations(tmp_path, hierarchy, splits, {})
+    scores = torch.rand(63, 6, generator=torch.Generator().manual_seed(0))
+    return ClassificationReport(Annotations(tmp_path), "test", "variant", scores, "variant")
+
+
+def test_the_matrix_is_ordered_by_the_hierarchy(report):
     names, matrix = report.ordered_confusion()
-    order = [report.classes.index(name) for name in names]
-    for level, groups in (("family", 70), ("manufacturer", 30)):
-        assert len(report.annotations.hierarchy.parents("variant", level)[order].unique_consecutive()) == groups
-    assert matrix.diag().tolist() == report.accuracy[order].tolist()
+    assert names == list("cadbfe")
+    assert matrix.diag().tolist() == report.accuracy[[2, 0, 3, 1, 5, 4]].tolist()
+    assert report.at("family").levels()["level"] == ["variant", "family", "manufacturer"]
 
 
-def test_the_tables_hold_the_cells_of_the_matrix(real_data):
-    report = evaluate_triplet_file(real_data / "triplets" / "variant_test.csv", real_data)
+def test_the_tables_hold_the_cells_of_the_matrix(report):
     names, matrix = report.ordered_confusion()
     cells = [(names[row], names[column], matrix[row, column].item()) for row, column in matrix.nonzero().tolist()]
     assert [tuple(row.values()) for row in report.confusion_cells()] == cells

@@ -54,9 +54,10 @@ def test_map_with_every_output(tmp_path, monkeypatch, cli):
         "--report",
         "out/page.html",
     ]
-    text, data = cli(*line, *more), json.loads(cli(*line, *more, "--json"))
+    text = cli(*line, *more)
+    data = json.loads(cli(*line, *more, "--json"))
     assert text.startswith("With 3 objects there are too few")
-    assert all(title in text for title in ("Why each level loses", "Paired difference", "of 0.4", "big dog"))
+    assert all(title in text for title in ("false negatives by type", "Paired difference", "of 0.4", "big dog"))
     assert {"map_tiny", "map_75", "mar_1"} <= {*data["summary"]}
     assert data["tables"]["at_score"][-1]["tp"] == 1
     assert {path.name for path in (tmp_path / "out").glob("[!.]*")} == {
@@ -90,6 +91,7 @@ def test_mistakes_end_in_one_line(more, message, tmp_path, monkeypatch, cli):
         "map --truth a --predictions b --predictions c",
         "map --truth a --predictions b --protocol pixel --protocol=coco",
         "map --truth a --predictions b --inclusive --inclusive truth",
+        "map --truth a --predictions b --baseline c --baseline d",
         "score a --root b --split test --split val",
         "score a --root b --csv c --csv d",
         "predict a b --top 3 --top 5",
@@ -98,11 +100,6 @@ def test_mistakes_end_in_one_line(more, message, tmp_path, monkeypatch, cli):
 )
 def test_an_option_with_one_value_cannot_be_repeated(line, cli):
     assert "can be given only once" in cli(*line.split(), fails=True)
-
-
-def test_a_second_baseline_is_not_dropped(cli):
-    line = "map --truth a --predictions b --baseline c --baseline d"
-    assert "--baseline can be given only once" in cli(*line.split(), fails=True)
 
 
 def test_a_repeated_list_option_keeps_all_values(tmp_path, monkeypatch, cli):
