@@ -16,6 +16,7 @@ SPLITS = ("train", "val", "trainval", "test")
 CLASS_FILES = {"variant": "variants.txt", "family": "families.txt", "manufacturer": "manufacturers.txt"}
 BANNER_ROWS = 20
 SYNTHETIC_MARK = "SYNTHETIC.txt"
+HOW_TO_DOWNLOAD = "pass download=True, or run: aircraft-torch download ROOT"
 
 Box = tuple[int, int, int, int]
 
@@ -29,7 +30,7 @@ _DATA_FOLDERS = (
 
 
 def find_data_folder(root: PathLike) -> Path | None:
-    """The folder under `root` that holds the lists, preferring one with the photographs."""
+    """The folder under `root` that holds the annotation files, preferring one that also has the images."""
     folders = [Path(root).expanduser() / folder for folder in _DATA_FOLDERS]
     found = [folder for folder in folders if any((folder / name).is_file() for name in CLASS_FILES.values())]
     return max(found, key=lambda folder: (folder / "images").is_dir(), default=None)
@@ -47,18 +48,16 @@ def _refuse(message: str) -> None:
 
 
 class Annotations:
-    """Reads the lists under a dataset's root. Needs no photographs.
+    """Reads the annotation files under a dataset's root. It needs no images.
 
-    A faulty line raises an `InputError`, unless `on_fault` takes its message; then the line is skipped.
+    An invalid line raises an `InputError`. With `on_error`, that gets the message instead, and the line is skipped.
     """
 
-    def __init__(self, root: PathLike, on_fault: Callable[[str], None] = _refuse) -> None:
-        self._fault = on_fault
+    def __init__(self, root: PathLike, on_error: Callable[[str], None] = _refuse) -> None:
+        self._on_error = on_error
         folder = find_data_folder(root)
         if folder is None:
-            raise MissingDataError(
-                f"Dataset not found in {root}: pass download=True, or run: aircraft-torch download ROOT"
-            )
+            raise MissingDataError(f"Dataset not found in {root}: {HOW_TO_DOWNLOAD}")
         self.folder = folder
 
     @property
@@ -67,11 +66,11 @@ class Annotations:
         return (self.folder / SYNTHETIC_MARK).exists()
 
     def image_path(self, name: str) -> Path:
-        """Where an image's photograph belongs."""
+        """The path of an image's file."""
         return self.folder / "images" / f"{name}.jpg"
 
     def missing_images(self, names: Iterable[str]) -> list[str]:
-        """Those of some images whose photographs are absent, from one listing of the folder."""
+        """The names whose image files are missing. The folder is listed only once."""
         folder = self.folder / "images"
         with os.scandir(folder) if folder.is_dir() else nullcontext(()) as entries:
             present = {entry.name for entry in entries if entry.is_file()}
@@ -92,19 +91,19 @@ class Annotations:
         for where, line in self._lines(name):
             image, *rest = line.split(maxsplit=1)
             if not (image.isascii() and image.isalnum()):
-                self._fault(f"{where}: {image[:80]!r} is not an image name")
+                self._on_error(f"{where}: {image[:80]!r} is not an image name")
             elif image in entries:
-                self._fault(f"{where}: image {image} is listed twice")
+                self._on_error(f"{where}: image {image} is listed twice")
             else:
                 entries[image] = where, "".join(rest)
         return entries
 
     def classes(self, level: str) -> list[str]:
-        """The class names of a level, in the official order."""
+        """The class names of a hierarchy level, in the official order."""
         names: dict[str, None] = {}
         for where, name in self._lines(CLASS_FILES[check_level(level)]):
             if name in names:
-                self._fault(f"{where}: {name!r} is listed twice")
+                self._on_error(f"{where}: {name!r} is listed twice")
             names[name] = None
         return list(names)
 
@@ -116,11 +115,12 @@ class Annotations:
 
     def labels(self, level: str, split: str) -> dict[str, int]:
         """Each image of a split with its class, in the official order."""
-        classes, labels = Lookup(self.classes(level)), {}
+        classes = Lookup(self.classes(level))
+        labels = {}
         for image, (where, name) in self._entries(f"images_{level}_{check_split(split)}.txt").items():
             label = classes.find(name)
             if label is None:
-                self._fault(f"{where}: {classes.complaint(level, name)}")
+                self._on_error(f"{where}: {classes.complaint(level, name)}")
             else:
                 labels[image] = label
         return labels
@@ -138,13 +138,14 @@ class Annotations:
             if len(sides) == 4 and 0 <= sides[0] <= sides[2] and 0 <= sides[1] <= sides[3]:
                 boxes[image] = max(sides[0] - 1, 0), max(sides[1] - 1, 0), sides[2], sides[3]
             else:
-                self._fault(f"{where}: {text[:80]!r} is not a box of xmin, ymin, xmax, ymax in whole pixels")
+                self._on_error(f"{where}: {text[:80]!r} is not a box of xmin, ymin, xmax, ymax in whole pixels")
         return boxes
 
     @cached_property
     def hierarchy(self) -> Hierarchy:
         """The hierarchy that the images' three labels imply."""
-        classes, labels = {level: self.classes(level) for level in LEVELS}, [self.all_labels(level) for level in LEVELS]
+        classes = {level: self.classes(level) for level in LEVELS}
+        labels = [self.all_labels(level) for level in LEVELS]
         steps = []
         for fine, coarse, children, parents in zip(LEVELS, LEVELS[1:], labels, labels[1:], strict=False):
             options: list[set[int]] = [set() for _ in classes[fine]]
@@ -153,7 +154,7 @@ class Annotations:
             for name, option in zip(classes[fine], options, strict=True):
                 if len(option) != 1:
                     found = " and ".join(repr(classes[coarse][i]) for i in sorted(option)) or "none"
-                    self._fault(f"{self.folder}: the {fine} {name!r} needs one {coarse}, but the lists give {found}")
+                    self._on_error(f"{self.folder}: the {fine} {name!r} needs one {coarse}, but has {found}")
             steps.append([min(option, default=0) for option in options])
         return Hierarchy(classes, *steps)
 
@@ -161,7 +162,7 @@ class Annotations:
 def write_annotations(
     folder: Path, hierarchy: Hierarchy, splits: Mapping[str, Sequence[tuple[str, int]]], boxes: Mapping[str, Box]
 ) -> None:
-    """Write the 19 lists for the (image, variant) pairs of `train`, `val` and `test`."""
+    """Write the 19 annotation files for the (image, variant) pairs of `train`, `val` and `test`."""
 
     def write(name: str, lines: Iterable[str]) -> None:
         write_text(folder / name, "".join(f"{line}\n" for line in lines))
@@ -171,7 +172,8 @@ def write_annotations(
         write(f"images_{split}.txt", (image for image, _ in samples))
     splits = {**splits, "trainval": [*splits["train"], *splits["val"]]}
     for level, file in CLASS_FILES.items():
-        names, parents = hierarchy.classes(level), hierarchy.parents("variant", level).tolist()
+        names = hierarchy.classes(level)
+        parents = hierarchy.parents("variant", level).tolist()
         write(file, names)
         for split, samples in splits.items():
             write(f"images_{level}_{split}.txt", (f"{image} {names[parents[variant]]}" for image, variant in samples))

@@ -31,17 +31,16 @@ VARIANTS = {
     for family, frame in families.items()
     for word, length in _LENGTHS.items()
 }
+_AIRFRAMES = list(VARIANTS.values())
+_FAMILY_NAMES = [name for families in _FAMILIES.values() for name in families]
 HIERARCHY = Hierarchy(
-    {
-        "variant": [*VARIANTS],
-        "family": [name for some in _FAMILIES.values() for name in some],
-        "manufacturer": [*_FAMILIES],
-    },
+    {"variant": list(VARIANTS), "family": _FAMILY_NAMES, "manufacturer": list(_FAMILIES)},
     family_of=[variant // 2 for variant in range(len(VARIANTS))],
     manufacturer_of=[family // 2 for family in range(len(VARIANTS) // 2)],
 )
 
-_WIDTH, _HEIGHT = 192, 128
+_WIDTH = 192
+_HEIGHT = 128
 _SMOOTHING = 2  # drawn this many times larger, then reduced
 
 
@@ -52,7 +51,8 @@ def draw_demo_dataset(root: PathLike, per_variant: int = 60, seed: int = 0) -> P
     """
 
     def draw(folder: Path) -> None:
-        data, rng = folder / "data", np.random.default_rng(seed)
+        data = folder / "data"
+        rng = np.random.default_rng(seed)
         (data / "images").mkdir(parents=True)
         (data / SYNTHETIC_MARK).write_text("These aircraft were drawn by aircraft_torch. They are not FGVC-Aircraft.\n")
         names = iter(rng.choice(3_000_000, 3 * per_variant * len(VARIANTS), replace=False))
@@ -60,31 +60,29 @@ def draw_demo_dataset(root: PathLike, per_variant: int = 60, seed: int = 0) -> P
             split: [(f"{next(names):07d}", variant) for variant in range(len(VARIANTS)) for _ in range(per_variant)]
             for split in ("train", "val", "test")
         }
-        frames, boxes = list(VARIANTS.values()), {}
+        boxes = {}
         for name, variant in (sample for samples in splits.values() for sample in samples):
-            photograph, boxes[name] = _portrait(frames[variant], rng)
-            photograph.save(data / "images" / f"{name}.jpg", quality=90)
+            image, boxes[name] = _classification_image(_AIRFRAMES[variant], rng)
+            image.save(data / "images" / f"{name}.jpg", quality=90)
         write_annotations(data, HIERARCHY, splits, boxes)
 
     return _draw_once(Path(root) / ARCHIVE_FOLDER, draw).parent
 
 
-def _portrait(frame: Airframe, rng: np.random.Generator) -> tuple[Image.Image, Box]:
+def _classification_image(frame: Airframe, rng: np.random.Generator) -> tuple[Image.Image, Box]:
     canvas = np.array([_WIDTH, _HEIGHT]) * _SMOOTHING
-    image, pieces = (
-        sky(_WIDTH * _SMOOTHING, _HEIGHT * _SMOOTHING, rng),
-        pose(frame, canvas[0] * rng.uniform(0.62, 0.8), rng),
-    )
+    image = sky(_WIDTH * _SMOOTHING, _HEIGHT * _SMOOTHING, rng)
+    pieces = pose(frame, canvas[0] * rng.uniform(0.62, 0.8), rng)
     mask = paint(image, pieces, (canvas - extent(pieces)) * rng.uniform(0.25, 0.75, 2), rng)
-    photograph = Image.new("RGB", (_WIDTH, _HEIGHT + BANNER_ROWS))
-    photograph.paste(image.reduce(_SMOOTHING))
-    ImageDraw.Draw(photograph).text((4, _HEIGHT + 4), "SYNTHETIC", "white")
+    with_banner = Image.new("RGB", (_WIDTH, _HEIGHT + BANNER_ROWS))
+    with_banner.paste(image.reduce(_SMOOTHING))
+    ImageDraw.Draw(with_banner).text((4, _HEIGHT + 4), "SYNTHETIC", "white")
     left, top, right, bottom = (side / _SMOOTHING for side in mask.getbbox() or (0, 0, *canvas))
-    return photograph, (int(left), int(top), int(np.ceil(right)), int(np.ceil(bottom)))
+    return with_banner, (int(left), int(top), int(np.ceil(right)), int(np.ceil(bottom)))
 
 
 def draw_scenes(folder: PathLike, images: int, size: int = 256, seed: int = 0) -> Path:
-    """Draw scenes of aircraft from 4 to 200 pixels long into a new `folder`, unless it is there, and return it.
+    """Draw images of aircraft from 4 to 200 pixels long into `folder`, unless it exists, and return it.
 
     It gets `images`, `labels` (YOLO text, with one class) and exact `maps`, as `SemanticMapDataset` reads them.
     """
@@ -95,24 +93,25 @@ def draw_scenes(folder: PathLike, images: int, size: int = 256, seed: int = 0) -
             (into / part).mkdir(parents=True)
         (into / "labels" / "classes.txt").write_text("airplane\n")
         for index in range(images):
-            image, ids, boxes = _scene(size, rng)
-            image.save(into / "images" / f"synthetic_{index:05d}.jpg", quality=90)
-            ids.save(into / "maps" / f"synthetic_{index:05d}.png")
+            image, ids, boxes = _detection_image(size, rng)
+            name = f"synthetic_{index:05d}"
+            image.save(into / "images" / f"{name}.jpg", quality=90)
+            ids.save(into / "maps" / f"{name}.png")
             rows = [np.array([x1 + x2, y1 + y2, 2 * (x2 - x1), 2 * (y2 - y1)]) / (2 * size) for x1, y1, x2, y2 in boxes]
-            (into / "labels" / f"synthetic_{index:05d}.txt").write_text(
-                "".join(f"0 {' '.join(map(str, row))}\n" for row in rows)
-            )
+            (into / "labels" / f"{name}.txt").write_text("".join(f"0 {' '.join(map(str, row))}\n" for row in rows))
 
     return _draw_once(Path(folder), draw)
 
 
-def _scene(size: int, rng: np.random.Generator) -> tuple[Image.Image, Image.Image, list[Box]]:
-    image, ids, frames = sky(size, size, rng), Image.new("L", (size, size)), list(VARIANTS.values())
+def _detection_image(size: int, rng: np.random.Generator) -> tuple[Image.Image, Image.Image, list[Box]]:
+    image = sky(size, size, rng)
+    ids = Image.new("L", (size, size))
     boxes: list[Box] = []
     for length in sorted(np.exp(rng.uniform(np.log(4), np.log(min(200, size * 0.8)), 8)), reverse=True):
-        pieces = pose(frames[rng.integers(len(frames))], length, rng)
+        pieces = pose(_AIRFRAMES[rng.integers(len(_AIRFRAMES))], length, rng)
         corner = (size - extent(pieces)) * rng.random(2)
-        (left, top), (right, bottom) = corner - 1, corner + extent(pieces) + 1
+        left, top = corner - 1
+        right, bottom = corner + extent(pieces) + 1
         if not any(left < x2 and x1 < right and top < y2 and y1 < bottom for x1, y1, x2, y2 in boxes):
             mask = paint(image, pieces, corner, rng)
             if box := mask.getbbox():
@@ -123,7 +122,7 @@ def _scene(size: int, rng: np.random.Generator) -> tuple[Image.Image, Image.Imag
 
 
 def _draw_once(folder: Path, draw: Callable[[Path], None]) -> Path:
-    """The folder appears only when it is whole, however many processes ask for it."""
+    """The folder appears only when it is complete, and only one process draws it."""
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f".{folder.name}.lock")):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 Points = NDArray[np.float64]
+_BODY, _WING, _FIN, _ENGINE = range(4)
 
 
 @dataclass(frozen=True)
@@ -26,50 +27,47 @@ class Airframe:
 
 
 class Piece(NamedTuple):
-    """A polygon and its paint: 0 for the body, 1 for the wings, 2 for the tail, and 3 for the engines."""
+    """A polygon and the part that it belongs to, which decides its colour."""
 
     points: Points
-    paint: int
+    part: int
 
 
-def _tube(stations: list[tuple[float, float]], y: float, z: float, paint: int) -> Piece:
+def _tube(stations: list[tuple[float, float]], y: float, z: float, part: int) -> Piece:
     """The outline, from the side, of a body with a radius at each x."""
     upper, lower = ([(x, y, z + side * radius) for x, radius in stations] for side in (1, -1))
-    return Piece(np.array(upper + lower[::-1]), paint)
+    return Piece(np.array(upper + lower[::-1]), part)
 
 
 def _pod(x: float, y: float, z: float) -> Piece:
-    return _tube([(x + 0.75, 0.3), (x + 0.4, 0.4), (x - 0.4, 0.36), (x - 0.8, 0.15)], y, z, 3)
+    return _tube([(x + 0.75, 0.3), (x + 0.4, 0.4), (x - 0.4, 0.36), (x - 0.8, 0.15)], y, z, _ENGINE)
 
 
 def _one_side(frame: Airframe, side: int) -> Iterator[Piece]:
-    span, z, tail = 5.2, 0.5 if frame.high_wing else -0.3, -frame.length / 2
+    span = 5.2
+    z = 0.5 if frame.high_wing else -0.3
+    tail = -frame.length / 2
     root = 0.8 + frame.sweep / 4
-    wing = [
-        (root, 0, z),
-        (root - frame.sweep, side * span, z),
-        (root - frame.sweep - 0.7, side * span, z),
-        (root - 1.9, 0, z),
-    ]
-    yield Piece(np.array(wing), 1)
+    tip = root - frame.sweep
+    yield Piece(np.array([(root, 0, z), (tip, side * span, z), (tip - 0.7, side * span, z), (root - 1.9, 0, z)]), _WING)
     x, height = (tail + 0.6, 2.6) if frame.t_tail else (tail + 1.4, 0.2)
-    yield Piece(
-        np.array([(x, 0, height), (x - 1, side * 2, height), (x - 1.6, side * 2, height), (x - 1.3, 0, height)]), 1
-    )
+    tailplane = [(x, 0, height), (x - 1, side * 2, height), (x - 1.6, side * 2, height), (x - 1.3, 0, height)]
+    yield Piece(np.array(tailplane), _WING)
     for y in (2.0, 3.9)[: frame.wing_engines]:
         x = root - frame.sweep * y / span + 0.5
         yield _pod(x, side * y, z - 0.2)
         if frame.propellers:
-            yield _tube([(x + 1.0, 0.85), (x + 0.84, 0.85)], side * y, z - 0.2, 3)
+            yield _tube([(x + 1.0, 0.85), (x + 0.84, 0.85)], side * y, z - 0.2, _ENGINE)
     if frame.rear_engines:
         yield _pod(tail + 2.3, side * 1.1, 0.3)
 
 
 def _pieces(frame: Airframe) -> list[Piece]:
     """From the far side to the near one, which is the order in which to paint them."""
-    nose, tail = frame.length / 2, -frame.length / 2
-    body = _tube([(nose, 0.05), (nose - 0.4, 0.33), (nose - 1.2, 0.5), (tail + 2.4, 0.5), (tail, 0.12)], 0, 0, 0)
-    fin = Piece(np.array([(tail + 2.2, 0, 0.3), (tail + 0.5, 0, 2.6), (tail - 0.4, 0, 2.6), (tail + 0.2, 0, 0)]), 2)
+    nose = frame.length / 2
+    tail = -nose
+    body = _tube([(nose, 0.05), (nose - 0.4, 0.33), (nose - 1.2, 0.5), (tail + 2.4, 0.5), (tail, 0.12)], 0, 0, _BODY)
+    fin = Piece(np.array([(tail + 2.2, 0, 0.3), (tail + 0.5, 0, 2.6), (tail - 0.4, 0, 2.6), (tail + 0.2, 0, 0)]), _FIN)
     middle = [fin, *([_pod(tail + 1.5, 0, 1.25)] if frame.fin_engine else []), body]
     return [*_one_side(frame, 1), *middle, *_one_side(frame, -1)]
 
@@ -81,10 +79,10 @@ def pose(frame: Airframe, length: float, rng: np.random.Generator) -> list[Piece
     up = np.array([-np.sin(yaw) * np.sin(elevation), np.cos(yaw) * np.sin(elevation), np.cos(elevation)])
     view = np.stack([right, -up], axis=1) @ np.array([[np.cos(pitch), np.sin(pitch)], [-np.sin(pitch), np.cos(pitch)]])
     view[:, 0] *= rng.choice([-1, 1])
-    flat = [Piece(piece.points @ view, piece.paint) for piece in _pieces(frame)]
+    flat = [Piece(piece.points @ view, piece.part) for piece in _pieces(frame)]
     points = np.concatenate([piece.points for piece in flat])
     scale = length / np.ptp(points[:, 0])
-    return [Piece((piece.points - points.min(0)) * scale, piece.paint) for piece in flat]
+    return [Piece((piece.points - points.min(0)) * scale, piece.part) for piece in flat]
 
 
 def extent(pieces: list[Piece]) -> Points:
@@ -101,11 +99,12 @@ def sky(width: int, height: int, rng: np.random.Generator) -> Image.Image:
 def paint(image: Image.Image, pieces: list[Piece], corner: Points, rng: np.random.Generator) -> Image.Image:
     """Paint an airframe in a random livery, which says nothing of its shape. Returns the mask of its pixels."""
     mask = Image.new("1", image.size)
-    light, dark = rng.integers(200, 256, (4, 3)), rng.integers(0, 90, (4, 3))
+    light = rng.integers(200, 256, (4, 3))
+    dark = rng.integers(0, 90, (4, 3))
     body_is_light = rng.random() < 0.5
-    livery = np.where(np.array([body_is_light] * 3 + [not body_is_light])[:, None], light, dark)
-    for points, coat in pieces:
+    livery = [*light[:_ENGINE], dark[_ENGINE]] if body_is_light else [*dark[:_ENGINE], light[_ENGINE]]
+    for points, part in pieces:
         outline = (points + corner).ravel().tolist()
-        ImageDraw.Draw(image).polygon(outline, tuple(livery[coat].tolist()))
+        ImageDraw.Draw(image).polygon(outline, tuple(livery[part].tolist()))
         ImageDraw.Draw(mask).polygon(outline, 1)
     return mask

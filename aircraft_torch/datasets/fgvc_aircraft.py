@@ -16,7 +16,7 @@ from torchvision import tv_tensors
 from torchvision.datasets import VisionDataset
 from torchvision.datasets.folder import default_loader
 
-from aircraft_torch.datasets.annotations import Annotations, Box, check_split
+from aircraft_torch.datasets.annotations import HOW_TO_DOWNLOAD, Annotations, Box, check_split
 from aircraft_torch.datasets.cache import ImageCache
 from aircraft_torch.datasets.download import download_dataset
 from aircraft_torch.datasets.framing import Corners, Framing, parse_size
@@ -36,7 +36,7 @@ class FGVCAircraft(VisionDataset):
     Args:
         root: the archive's parent folder, the archive's folder, its `data` folder, or Kaggle's or CoOp's layout.
         split: `"train"`, `"val"`, `"trainval"` or `"test"`.
-        annotation_level: the level of the label: `"variant"`, `"family"` or `"manufacturer"`.
+        annotation_level: the hierarchy level of the label: `"variant"`, `"family"` or `"manufacturer"`.
         transform: applied to the image.
         target_transform: applied to the target.
         download: fetch what is missing under `root`. `download_dataset` has more options.
@@ -47,7 +47,7 @@ class FGVCAircraft(VisionDataset):
         remove_banner: drop the bottom 20 rows, a copyright banner, as the benchmark prescribes.
         crop_to_box: show only the aircraft's box.
         size: resize as `v2.Resize` does, boxes too, and decode at a reduced scale where that is possible.
-        cache: with `size`, a folder in which each image is decoded once for all workers, ranks and runs.
+        cache: with `size`, a folder in which each image is decoded once for all workers, DDP ranks and runs.
 
     Attributes:
         classes: the class names at `annotation_level`.
@@ -72,9 +72,11 @@ class FGVCAircraft(VisionDataset):
         cache: PathLike | None = None,
     ) -> None:
         super().__init__(root, transforms, transform, target_transform)
-        self.transforms = transforms  # alone, so that a `transform` that is assigned later takes effect
-        self.split, self.annotation_level = check_split(split), check_level(annotation_level)
-        self.target_keys, self.loader = _parse_keys(target_keys), loader
+        self.transforms = transforms  # not merged with `transform`, which may be assigned later
+        self.split = check_split(split)
+        self.annotation_level = check_level(annotation_level)
+        self.target_keys = _parse_keys(target_keys)
+        self.loader = loader
         self.framing = Framing(remove_banner, crop_to_box, parse_size(size))
         if cache is not None and (size is None or loader is not default_loader):
             raise InputError("cache needs a size and the default loader")
@@ -85,43 +87,34 @@ class FGVCAircraft(VisionDataset):
         self.classes = self.annotations.classes(annotation_level)
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
 
-        # Arrays, not lists: reading a list touches its objects, and then every forked worker gets a copy.
-        labels, keys = self.annotations.labels(annotation_level, split), self.target_keys or ()
-        self._names, self._folder = (
-            np.array(list(labels), str),
-            os.fspath(self.annotations.folder.absolute() / "images"),
-        )
+        # These are arrays, since reading a list changes reference counts, and so copies it into each forked worker.
+        labels = self.annotations.labels(annotation_level, split)
+        keys = self.target_keys or ()
+        self._names = np.array(list(labels), str)
+        self._folder = os.fspath(self.annotations.folder.absolute() / "images")
         self._labels = {annotation_level: np.array(list(labels.values()), np.int64)}
         for level in {*keys}.intersection(LEVELS) - {annotation_level}:
             self._labels[level] = self._per_image(self.annotations.labels(level, split), level)
-        needs_boxes = "boxes" in keys or crop_to_box
-        self._boxes = (
-            self._per_image(self.annotations.boxes(), "box") if needs_boxes or self._has_boxes(cache) else None
-        )
-        self._check_images()
+        # A cache holds the boxes whenever there are any, so that one cache serves every kind of target.
+        caches_boxes = cache is not None and (self.annotations.folder / "images_box.txt").exists()
+        needs_boxes = "boxes" in keys or crop_to_box or caches_boxes
+        self._boxes = self._per_image(self.annotations.boxes(), "box") if needs_boxes else None
+        if missing := self.annotations.missing_images(labels):
+            raise MissingDataError(
+                f"{self.annotations.image_path(missing[0])} is missing "
+                f"({len(missing):,} of the split's {len(self):,} images are missing): {HOW_TO_DOWNLOAD}"
+            )
 
         self._cache = None
         if cache is not None and len(self):
-            everything = range(len(self))
-            self._cache = ImageCache(cache, [*map(self._path, everything)], [*map(self._box, everything)], self.framing)
-
-    def _has_boxes(self, cache: PathLike | None) -> bool:
-        """A cache holds the boxes whenever there are any, so that one serves every kind of target."""
-        return cache is not None and (self.annotations.folder / "images_box.txt").exists()
+            indices = range(len(self))
+            self._cache = ImageCache(cache, [*map(self._path, indices)], [*map(self._box, indices)], self.framing)
 
     def _per_image(self, values: dict[str, Any], what: str) -> NDArray[np.int64]:
         try:
             return np.array([values[name] for name in self._names.tolist()], np.int64)
         except KeyError as error:
-            raise DatasetError(f"{self.annotations.folder}: the lists give image {error.args[0]} no {what}") from None
-
-    def _check_images(self) -> None:
-        missing = self.annotations.missing_images(self._names.tolist())
-        if missing:
-            raise MissingDataError(
-                f"{self.annotations.image_path(missing[0])} is missing ({len(missing):,} of the split's {len(self):,} "
-                "images are): pass download=True, or run: aircraft-torch download ROOT"
-            )
+            raise DatasetError(f"{self.annotations.folder}: image {error.args[0]} has no {what} annotation") from None
 
     @cached_property
     def names(self) -> list[str]:
@@ -135,7 +128,7 @@ class FGVCAircraft(VisionDataset):
 
     @property
     def hierarchy(self) -> Hierarchy:
-        """The classes of all three levels, and which belongs to which."""
+        """The classes of all three hierarchy levels, and which belongs to which."""
         return self.annotations.hierarchy
 
     def cached_images(self) -> NDArray[np.uint8]:
@@ -197,7 +190,9 @@ class FGVCAircraft(VisionDataset):
 def _parse_keys(keys: str | Sequence[str] | None) -> tuple[str, ...] | None:
     if keys is None:
         return None
-    chosen = TARGET_KEYS if keys == "all" else (keys,) if isinstance(keys, str) else tuple(keys)
+    if keys == "all":
+        return TARGET_KEYS
+    chosen = (keys,) if isinstance(keys, str) else tuple(keys)
     if not chosen or not {*chosen} <= {*TARGET_KEYS}:
         raise InputError(f"target_keys must be None, 'all', or some of {', '.join(TARGET_KEYS)}; not {keys!r}")
     return chosen

@@ -13,7 +13,7 @@ LEVELS = ("variant", "family", "manufacturer")
 def check_level(level: str) -> str:
     """Return `level` if it is one of `LEVELS`."""
     if level not in LEVELS:
-        raise InputError(f"the level must be one of {', '.join(LEVELS)}, not {level!r}")
+        raise InputError(f"the hierarchy level must be one of {', '.join(LEVELS)}, not {level!r}")
     return level
 
 
@@ -32,10 +32,10 @@ def without_nan(scores: Tensor) -> Tensor:
 
 
 class Hierarchy:
-    """The class names at each level, and which class belongs to which.
+    """The class names at each hierarchy level, and which class belongs to which.
 
     Args:
-        classes: the names at each of the three levels.
+        classes: the names at each of the three hierarchy levels.
         family_of: each variant's family, as an index.
         manufacturer_of: each family's manufacturer, as an index.
 
@@ -55,12 +55,13 @@ class Hierarchy:
                 raise InputError(f"each {fine} needs the index of one {coarse}")
 
     def classes(self, level: str) -> list[str]:
-        """The names at a level, in class order."""
+        """The names at a hierarchy level, in class order."""
         return list(self._classes[check_level(level)])
 
     def parents(self, fine: str, coarse: str) -> Tensor:
         """For each class of the `fine` level, the index of its class at the `coarse` level (int64)."""
-        low, high = LEVELS.index(check_level(fine)), LEVELS.index(check_level(coarse))
+        low = LEVELS.index(check_level(fine))
+        high = LEVELS.index(check_level(coarse))
         if low > high:
             raise InputError(f"a {fine} has no single {coarse}: give the finer level first")
         parents = list(range(len(self._classes[fine])))
@@ -72,13 +73,11 @@ class Hierarchy:
         """Turn `[..., fine]` scores into `[..., coarse]`: each class takes the highest score among its children."""
         parents = self.parents(fine, coarse)
         if scores.shape[-1:] != parents.shape:
-            raise InputError(
-                f"scores need one column for each of the {len(parents)} {fine} classes: {list(scores.shape)}"
-            )
+            raise InputError(f"scores need {len(parents)} columns, one for each {fine}, not shape {list(scores.shape)}")
         return highest_of_children(scores, parents.to(scores.device), len(self._classes[coarse]))
 
     def order(self, level: str) -> list[int]:
-        """The classes of a level, with those of one manufacturer, and then of one family, side by side."""
+        """The classes of a hierarchy level, with those of one manufacturer, and then of one family, side by side."""
         lineages = [self.parents(level, coarse).tolist() for coarse in reversed(LEVELS[LEVELS.index(level) :])]
         return [lineage[-1] for lineage in sorted(zip(*lineages, strict=True))]
 

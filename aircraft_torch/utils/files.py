@@ -43,22 +43,22 @@ def check_size(path: Path, limit: int) -> None:
 def files_in(folder: Path, suffixes: tuple[str, ...], skip: PathLike | None = None) -> list[Path]:
     """The files with one of some suffixes in any letter case, at any depth, in order of folder and stem.
 
-    Hidden files and folders, `__MACOSX` and the subfolder `skip` are passed over.
+    Hidden files and folders, `__MACOSX` and the subfolder `skip` are skipped.
     """
     found = _walk(folder, suffixes, set() if skip is None else {Path(skip).resolve()})
     return sorted(found, key=lambda path: (path.parts[:-1], path.stem, path.suffix))
 
 
-def _walk(folder: Path, suffixes: tuple[str, ...], closed: set[Path]) -> Iterator[Path]:
-    """Links to folders are followed. `closed` holds the folders above, so that a link to one of them is not."""
-    closed = closed | {folder.resolve()}
+def _walk(folder: Path, suffixes: tuple[str, ...], excluded: set[Path]) -> Iterator[Path]:
+    """Links to folders are followed. `excluded` holds the folders above, so that a link cannot loop."""
+    excluded = excluded | {folder.resolve()}
     for entry in list(os.scandir(folder)):
         if entry.name.startswith(".") or entry.name == "__MACOSX":
             continue
         path = folder / entry.name
         if entry.is_dir():
-            if path.resolve() not in closed:
-                yield from _walk(path, suffixes, closed)
+            if path.resolve() not in excluded:
+                yield from _walk(path, suffixes, excluded)
         elif entry.name.lower().endswith(suffixes):
             yield path
 
@@ -83,7 +83,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_text(path: PathLike, text: str) -> None:
-    """Write UTF-8 text as `replacing` does, making the folder if need be."""
+    """Write UTF-8 text as `replacing` does, making the folder if needed."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with replacing(Path(path)) as file:
         file.write(text.encode(errors="replace"))

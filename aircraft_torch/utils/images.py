@@ -1,4 +1,4 @@
-"""Image files: photographs, their sizes, and maps of ids."""
+"""Read images, their sizes, and maps of object ids."""
 
 import struct
 from collections.abc import Iterator
@@ -27,12 +27,11 @@ _UNDO_ORIENTATION = {
     8: Image.Transpose.ROTATE_270,
 }
 _SIZE_COLUMNS = {"image": "imageid imagename name file filename", "width": "w", "height": "h"}
-_SIZE_VOCABULARY = vocabulary(_SIZE_COLUMNS)
 
 
 @contextmanager
 def image_errors(path: Path | str, kind: type[Exception] = InputError) -> Iterator[None]:
-    """Pillow's errors do not say which file is at fault. Inside this block they become a `kind` that does."""
+    """Pillow's errors do not say which file caused them. Inside this block they become a `kind` that does."""
     try:
         yield
     except Image.DecompressionBombError as error:
@@ -95,11 +94,11 @@ def read_image(path: Path, size: tuple[int, int], upright: bool) -> Image.Image:
 
 def read_sizes(path: Path) -> dict[str, tuple[int, int]]:
     """Read a table of image, width and height."""
-    table = TextTable(path, 3, _SIZE_VOCABULARY)
-    columns, sizes = table.columns(table.header or list(_SIZE_COLUMNS), phrase="image"), dict[str, tuple[int, int]]()
-    for row, (name, (width, height)) in enumerate(
-        zip(columns.cells["image"], columns.numbers("width", "height").T, strict=True)
-    ):
+    table = TextTable(path, 3, vocabulary(_SIZE_COLUMNS))
+    columns = table.columns(table.header or list(_SIZE_COLUMNS), phrase="image")
+    sizes: dict[str, tuple[int, int]] = {}
+    for row, (width, height) in enumerate(columns.numbers("width", "height").T):
+        name = columns.cells["image"][row]
         if not all(1 <= side < 2**31 and side % 1 == 0 for side in (width, height)):
             raise columns.fault(row, f"{width:g}×{height:g} is not a size in whole pixels")
         if sizes.setdefault(name.strip(), (int(width), int(height))) != (width, height):
@@ -124,9 +123,7 @@ def read_map(
         lossy = image.format not in _MAP_FORMATS or "jpeg" in str(image.info.get("compression"))
         narrowed = image.mode.startswith("RGB") and ";16" in str(image.tile)  # Pillow keeps 8 bits of each colour
         if lossy or narrowed or image.mode not in _MAP_MODES:
-            raise InputError(
-                f"{path} does not keep ids exact: save maps as PNG in grey, with a palette, or in 8-bit RGB"
-            )
+            raise InputError(f"{path} does not keep ids exact: save maps as PNG (grey, palette or 8-bit RGB)")
         values = np.asarray(_as_labelled(image, size, upright))
     height, width = values.shape[:2]
     if size not in (None, (width, height)):

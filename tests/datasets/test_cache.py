@@ -17,7 +17,8 @@ fork = multiprocessing.get_context("fork")
 
 def assert_right(root, cache, **options):
     options = {"size": 40, "target_keys": "boxes", **options}
-    cached, plain = FGVCAircraft(root, "val", cache=cache, **options), FGVCAircraft(root, "val", **options)
+    cached = FGVCAircraft(root, "val", cache=cache, **options)
+    plain = FGVCAircraft(root, "val", **options)
     for (image, target), (plain_image, plain_target) in zip(cached, plain, strict=True):
         assert (image.size, image.tobytes()) == (plain_image.size, plain_image.tobytes())
         assert target["boxes"].tolist() == plain_target["boxes"].tolist()

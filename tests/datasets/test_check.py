@@ -6,12 +6,13 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new, 1))
 
 
-def test_a_whole_set_has_no_faults(demo, cli):
-    assert cli("check", demo) == "No faults found.\n"
+def test_a_whole_set_has_no_errors(demo, cli):
+    assert cli("check", demo) == "No errors found.\n"
 
 
-def test_all_faults_are_reported_at_once(own_demo, cli):
-    test, train = FGVCAircraft(own_demo, "test").names, FGVCAircraft(own_demo, "train").names
+def test_all_errors_are_reported_at_once(own_demo, cli):
+    test = FGVCAircraft(own_demo, "test").names
+    train = FGVCAircraft(own_demo, "train").names
     (own_demo / "images" / f"{test[0]}.jpg").unlink()
     cut = own_demo / "images" / f"{test[1]}.jpg"
     cut.write_bytes(cut.read_bytes()[:2000])
@@ -20,7 +21,7 @@ def test_all_faults_are_reported_at_once(own_demo, cli):
     edit(own_demo / "images_family_test.txt", f"{test[4]} Swept quad", f"{test[4]} Prop quad")
     edit(own_demo / "images_box.txt", f"{test[5]} ", f"{test[5]} 1 1 999 50\n0 x ")
     edit(own_demo / "images_test.txt", test[6], train[0])
-    faults = "\n".join(check_dataset(own_demo))
+    errors = "\n".join(check_dataset(own_demo))
     for expected in (
         f"{test[0]}.jpg is missing",
         f"{test[1]}.jpg cannot be read",
@@ -32,5 +33,5 @@ def test_all_faults_are_reported_at_once(own_demo, cli):
         f"{train[0]} is in both train and test",
         f"{test[6]} is in only one of",
     ):
-        assert expected in faults
-    assert "faults found" in cli("check", own_demo, fails=True)
+        assert expected in errors
+    assert "errors found" in cli("check", own_demo, fails=True)

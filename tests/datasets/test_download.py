@@ -31,13 +31,13 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         server.requests.append(self.path)
-        if server.fault == "http error":
+        if server.failure == "http error":
             return self.send_error(503)
         self.send_response(200)
         self.send_header("Content-Length", str(len(server.content)))
         self.end_headers()
         return self.wfile.write(
-            {"cut": server.content[:9000], "wrong bytes": server.content[::-1], None: server.content}[server.fault]
+            {"cut": server.content[:9000], "wrong bytes": server.content[::-1], None: server.content}[server.failure]
         )
 
     def log_message(self, *_):
@@ -47,7 +47,9 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture(autouse=True)
 def server(demo, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.content, server.fault, server.requests = packed(demo / "fgvc-aircraft-2013b"), None, []
+        server.content = packed(demo / "fgvc-aircraft-2013b")
+        server.failure = None
+        server.requests = []
         server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         monkeypatch.setattr(download, "URL", f"{server.url}/fgvc-aircraft-2013b.tar.gz")
@@ -71,13 +73,13 @@ def test_download_once_with_the_terms_first(server, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [("cut", "could not be downloaded"), ("wrong bytes", "checksum"), ("http error", "503")]
+    ("failure", "message"), [("cut", "could not be downloaded"), ("wrong bytes", "checksum"), ("http error", "503")]
 )
-def test_a_fault_installs_nothing_and_a_retry_recovers(server, tmp_path, cli, fault, message):
-    server.fault = fault
+def test_a_failure_installs_nothing_and_a_retry_recovers(server, tmp_path, cli, failure, message):
+    server.failure = failure
     assert message in cli("download", tmp_path, fails=True)
     assert not (tmp_path / "fgvc-aircraft-2013b").exists()
-    server.fault = None
+    server.failure = None
     assert cli("download", tmp_path).strip() == str(tmp_path / "fgvc-aircraft-2013b" / "data")
     assert_whole(tmp_path)
 
@@ -94,7 +96,8 @@ def test_two_processes_download_once(server, tmp_path):
 
 def test_a_kill_during_extraction(server, tmp_path):
     def dying():
-        plain, left = download._plain_member, iter(range(30, -1, -1))
+        plain = download._plain_member
+        left = iter(range(30, -1, -1))
         download._plain_member = lambda *member: plain(*member) if next(left) else os.kill(os.getpid(), signal.SIGKILL)
         download_dataset(tmp_path)
 
@@ -114,7 +117,8 @@ def test_a_member_that_leaves_the_folder(demo, tmp_path, kind):
         {"climbing": "../../../outside", "absolute": str(tmp_path / "outside"), "link": "link"}[kind]
     )
     if kind == "link":
-        member.type, member.linkname = tarfile.SYMTYPE, str(tmp_path)
+        member.type = tarfile.SYMTYPE
+        member.linkname = str(tmp_path)
     archive = tmp_path / "archive.tar.gz"
     archive.write_bytes(packed(demo / "fgvc-aircraft-2013b", member))
     with pytest.raises(DatasetError, match="was not installed"):
@@ -154,7 +158,17 @@ def test_annotations_are_checked_file_by_file(server, real_data, tmp_path):
     assert check_dataset(tmp_path, annotations_only=True) == []
 
 
-def test_photographs_join_annotations_that_are_there(own_demo):
+def test_one_changed_annotation_file_is_refused(server, own_demo, tmp_path, monkeypatch):
+    hashes = {name: hashlib.sha256((own_demo / name).read_bytes()).hexdigest() for name in download.official_hashes()}
+    monkeypatch.setattr(download, "official_hashes", lambda: hashes)
+    download_dataset(tmp_path / "whole", annotations_only=True)
+    (own_demo / "images_box.txt").write_text("")
+    server.content = packed(own_demo.parent)
+    with pytest.raises(DatasetError, match=r"images_box\.txt is not the official one"):
+        download_dataset(tmp_path / "changed", annotations_only=True)
+
+
+def test_images_join_annotations_that_are_there(own_demo):
     shutil.rmtree(own_demo / "images")
     assert download_dataset(own_demo.parent.parent) == own_demo
     assert_whole(own_demo)

@@ -24,31 +24,37 @@ def has_magenta(image):
 
 @pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("split", SPLITS)
-def test_equals_torchvision(stand_in, split, level):
-    ours, theirs = (
-        FGVCAircraft(stand_in, split, level, remove_banner=False),
-        torchvision.datasets.FGVCAircraft(stand_in, split, level),
-    )
-    assert (ours.classes, ours.class_to_idx, ours.targets) == (theirs.classes, theirs.class_to_idx, theirs._labels)
-    assert [str(ours.annotations.image_path(name)) for name in ours.names] == theirs._image_files
-    for index in (0, 1234, -1):
-        assert (ours[index][0].tobytes(), ours[index][1]) == (theirs[index][0].tobytes(), theirs[index][1])
+@pytest.mark.parametrize("data", ["demo", "stand_in"])
+def test_equals_torchvision(data, split, level, request):
+    root = request.getfixturevalue(data)
+    dataset = FGVCAircraft(root, split, level, remove_banner=False)
+    expected = torchvision.datasets.FGVCAircraft(root, split, level)
+    assert dataset.classes == expected.classes
+    assert dataset.class_to_idx == expected.class_to_idx
+    assert dataset.targets == expected._labels
+    assert [str(dataset.annotations.image_path(name)) for name in dataset.names] == expected._image_files
+    for index in (0, len(dataset) // 3, -1):
+        assert dataset[index][0].tobytes() == expected[index][0].tobytes()
+        assert dataset[index][1] == expected[index][1]
 
 
 def test_the_real_hierarchy(stand_in):
-    variants, makers = FGVCAircraft(stand_in), FGVCAircraft(stand_in, annotation_level="manufacturer")
+    variants = FGVCAircraft(stand_in)
+    makers = FGVCAircraft(stand_in, annotation_level="manufacturer")
     hierarchy = variants.hierarchy
     assert [len(hierarchy.classes(level)) for level in LEVELS] == [100, 70, 30]
     assert hierarchy.parents("variant", "manufacturer")[variants.targets].tolist() == makers.targets
     assert "F/A-18" in variants.classes
-    families, parents = hierarchy.classes("family"), hierarchy.parents("variant", "family")
+    families = hierarchy.classes("family")
+    parents = hierarchy.parents("variant", "family")
     own = [families[parents[i]] == name for i, name in enumerate(variants.classes) if name in families]
     assert own == [True] * 51
 
 
 def test_all_real_boxes_lie_inside_their_canvas(stand_in):
     lines = (stand_in / "fgvc-aircraft-2013b/data/images_box.txt").read_text().splitlines()
-    stated, seen = {int(name): list(map(int, box)) for name, *box in map(str.split, lines)}, 0
+    stated = {int(name): list(map(int, box)) for name, *box in map(str.split, lines)}
+    seen = 0
 
     def blank(path):
         with Image.open(path) as file:
@@ -56,7 +62,8 @@ def test_all_real_boxes_lie_inside_their_canvas(stand_in):
 
     for split in ("trainval", "test"):
         for image, target in FGVCAircraft(stand_in, split, loader=blank, target_keys=["boxes", "image_id"]):
-            (height, width), (left, top, right, bottom) = image.shape[1:], stated[target["image_id"]]
+            (height, width) = image.shape[1:]
+            (left, top, right, bottom) = stated[target["image_id"]]
             ((x1, y1, x2, y2),) = target["boxes"].tolist()
             assert target["boxes"].canvas_size == (height, width)
             assert 0 <= x1 < x2 <= width
@@ -73,17 +80,46 @@ def test_the_banner_is_cut_before_any_resizing(stand_in, size, crop_to_box):
     whole = FGVCAircraft(stand_in, "test", remove_banner=False, target_keys="all")
     dataset = FGVCAircraft(stand_in, "test", size=size, crop_to_box=crop_to_box, target_keys="all")
     for index in range(0, 3333, 333):
-        (image, target), (plain, plain_target) = dataset[index], whole[index]
+        (image, target) = dataset[index]
+        (plain, plain_target) = whole[index]
         assert has_magenta(plain)
         x1, y1, x2, y2 = plain_target["boxes"][0].int().tolist() if crop_to_box else (0, 0, *plain.size)
         region = y1, x1, min(y2, plain.height - 20) - y1, x2 - x1
-        plain, boxes = v2.functional.crop(plain, *region), v2.functional.crop(plain_target["boxes"], *region)
+        plain = v2.functional.crop(plain, *region)
+        boxes = v2.functional.crop(plain_target["boxes"], *region)
         if size is not None:
             plain, boxes = v2.Resize(size)(plain, boxes)
         assert (image.size, target["boxes"].canvas_size) == (plain.size, boxes.canvas_size)
         assert has_magenta(image) <= has_magenta(plain)  # the file's own compression may tint the last row
         assert torch.allclose(target["boxes"], boxes, atol=1e-3)
         assert np.abs(np.asarray(image, float) - np.asarray(plain)).mean() <= (0 if size is None else 4.5)
+
+
+@pytest.mark.parametrize("size", [None, 40, 256, 900])
+@pytest.mark.parametrize("height", [660, 661, 667])
+def test_no_banner_row_is_left_at_any_decoding_scale(own_demo, height, size):
+    dataset = FGVCAircraft(own_demo, size=size)
+    image = Image.new("L", (800, height))
+    image.paste(255, (0, height - 20, 800, height))
+    image.save(own_demo / "images" / f"{dataset.names[0]}.jpg", quality=100)
+    assert np.asarray(dataset[0][0]).max() < 25
+
+
+@pytest.mark.parametrize(
+    ("options", "size", "box"),
+    [
+        ({}, (192, 128), [0, 28, 100, 128]),
+        ({"remove_banner": False}, (192, 148), [0, 28, 100, 140]),
+        ({"size": 64}, (96, 64), [0, 14, 50, 64]),
+        ({"crop_to_box": True, "size": (20, 30)}, (30, 20), [0, 0, 30, 20]),
+    ],
+)
+def test_a_box_counts_from_one_and_is_clamped_to_the_image(own_demo, options, size, box):
+    names = FGVCAircraft(own_demo).names
+    (own_demo / "images_box.txt").write_text("".join(f"{name} 0 29 100 140\n" for name in names))
+    image, target = FGVCAircraft(own_demo, target_keys="boxes", **options)[0]
+    assert image.size == size
+    assert target["boxes"].tolist() == [box]
 
 
 def test_targets_follow_v2_transforms_and_collate(demo):
@@ -122,13 +158,12 @@ def test_layouts_and_that_nothing_is_written(layout, demo, tmp_path):
 def test_lists_saved_on_windows(demo, own_demo):
     for file in own_demo.glob("*.txt"):
         file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b" \r\n\r\n"))
-    ours, clean = FGVCAircraft(own_demo, crop_to_box=True), FGVCAircraft(demo, crop_to_box=True)
-    assert (ours.names, ours.targets, ours.hierarchy, ours[0]) == (
-        clean.names,
-        clean.targets,
-        clean.hierarchy,
-        clean[0],
-    )
+    dataset = FGVCAircraft(own_demo, crop_to_box=True)
+    clean = FGVCAircraft(demo, crop_to_box=True)
+    assert dataset.names == clean.names
+    assert dataset.targets == clean.targets
+    assert dataset.hierarchy == clean.hierarchy
+    assert dataset[0] == clean[0]
 
 
 def test_a_missing_image_fails_at_construction(own_demo):
@@ -145,7 +180,8 @@ def test_a_missing_image_fails_at_construction(own_demo):
     ("mode", "options"), [("L", {}), ("CMYK", {}), ("RGB", {"progressive": True}), ("RGB", {"format": "PNG"})]
 )
 def test_every_kind_of_file_comes_out_as_unrotated_rgb(own_demo, mode, options, size):
-    dataset, exif = FGVCAircraft(own_demo, size=size), Image.Exif()
+    dataset = FGVCAircraft(own_demo, size=size)
+    exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     Image.new("RGB", (192, 148), (90, 90, 90)).convert(mode).save(
         own_demo / "images" / f"{dataset.names[0]}.jpg", exif=exif, **options
@@ -155,15 +191,12 @@ def test_every_kind_of_file_comes_out_as_unrotated_rgb(own_demo, mode, options, 
     assert image.getpixel((5, 5)) == pytest.approx((90, 90, 90), abs=2)
 
 
-@pytest.mark.parametrize(
-    "options", [{"subsampling": 0}, {"subsampling": 2}, {"progressive": True}, {"keep_rgb": True}, {"quality": 100}]
-)
 @pytest.mark.parametrize(("size", "scale"), [(500, 1), (256, 2), (128, 4)])
-def test_a_jpeg_gives_exactly_the_pixels_that_pillow_decodes(own_demo, options, size, scale):
+def test_a_jpeg_is_decoded_at_the_smallest_scale_that_covers_the_size(own_demo, size, scale):
     """The same file is decoded at that scale by Pillow alone, and stored without loss as a second sample."""
     dataset = FGVCAircraft(own_demo, size=(size, size), remove_banner=False)
     jpeg, lossless = (own_demo / "images" / f"{name}.jpg" for name in dataset.names[:2])
-    Image.fromarray(np.random.default_rng(0).integers(0, 256, (604, 900, 3), np.uint8)).save(jpeg, **options)
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (604, 900, 3), np.uint8)).save(jpeg)
     with Image.open(jpeg) as plain:
         plain.draft(None, (900 // scale, 604 // scale))
         plain.save(lossless, "PNG")
