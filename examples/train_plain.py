@@ -14,19 +14,17 @@ from torchvision.transforms import v2
 
 from aircraft_torch import FGVCAircraft, HierarchyAccuracy
 from aircraft_torch.datasets.demo import draw_demo_dataset
+from aircraft_torch.training.augmentation import IMAGENET_MEAN, IMAGENET_STD
 
 
 def main(options: argparse.Namespace, scratch: str) -> None:
     torch.manual_seed(0)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    root, size = options.root or draw_demo_dataset(scratch), options.size
+    root = options.root or draw_demo_dataset(scratch)
+    size = options.size
     crop = [side * 7 // 8 for side in size]
 
-    normalise = [
-        v2.ToImage(),
-        v2.ToDtype(torch.float32, scale=True),
-        v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
-    ]
+    normalise = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(IMAGENET_MEAN, IMAGENET_STD)]
     augment = v2.Compose([v2.RandomCrop(crop), v2.RandomHorizontalFlip(), *normalise])
     train_set = FGVCAircraft(root, "trainval", transform=augment, size=size, cache=options.cache or scratch)
     test_set = FGVCAircraft(root, "test", transform=v2.Compose([v2.CenterCrop(crop), *normalise]), size=size)

@@ -19,8 +19,6 @@ REPOSITORY = Path(__file__).parent.parent
 
 # The pretend CUDA device is slow, and a few seeds reach nearly all the code that many seeds reach.
 PRETEND_SEEDS = 4
-# Training needs autograd, and its loader needs the CUDA driver, so these tests all count as `real_cuda`.
-TRAINING_TESTS = REPOSITORY / "tests" / "training"
 
 matplotlib.use("agg")
 settings.register_profile(
@@ -66,7 +64,7 @@ def pytest_collection_modifyitems(config, items):
         item.add_marker(pytest.mark.cuda)
         if torch.cuda.is_available():
             continue
-        if item.get_closest_marker("real_cuda") or item.path.is_relative_to(TRAINING_TESTS):
+        if item.get_closest_marker("real_cuda"):
             item.add_marker(pytest.mark.skip(reason="needs a real CUDA device"))
         if "seed" in parameters(item) and not config.getoption("all_seeds"):
             seed = parameters(item)["seed"]
@@ -121,7 +119,7 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def stand_in(real_data, tmp_path_factory):
-    """The real annotation files, with plain photographs."""
+    """The real annotation files, with plain images."""
     return build_stand_in(real_data / "fgvc-aircraft-2013b" / "data", tmp_path_factory.mktemp("stand_in"))
 
 

@@ -1,4 +1,4 @@
-"""Crop, flip and normalise whole batches on their device, with other random parameters for each image."""
+"""Crop, flip and normalise whole batches on their device, with different random parameters for each image."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,8 @@ from torch.nn.functional import affine_grid, grid_sample
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.tensors import send
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Preprocessing:
         flip: in training, mirror half of the images.
         zoom: in training, the crop's side shrinks by a random share of up to this, and is scaled back up.
         mean: of each channel, on a scale of 0 to 1.
-        std: likewise.
+        std: of each channel, on the same scale.
     """
 
     resize: tuple[int, int]
@@ -40,31 +41,26 @@ class Preprocessing:
 
     def centre(self, images: Tensor) -> Tensor:
         """The central crop, for evaluation."""
-        (top, left), (height, width) = (
-            (round((outer - inner) / 2) for outer, inner in zip(self.resize, self.crop, strict=True)),
-            self.crop,
-        )
+        top, left = (round((outer - inner) / 2) for outer, inner in zip(self.resize, self.crop, strict=True))
+        height, width = self.crop
         return self._normalise(images[:, top : top + height, left : left + width].permute(0, 3, 1, 2).float())
 
     def random(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """A random crop and flip of each image, as one resampling. The generator is the CPU's on every device."""
         draws = torch.rand(images.shape[0], 4, generator=generator, dtype=torch.float64, device="cpu")
-        whole, crop = (
-            torch.tensor(sides[::-1], dtype=torch.float64, device="cpu") for sides in (self.resize, self.crop)
-        )
-        window = crop * (1 - self.zoom * draws[:, 2:3])
-        corner = (
-            draws[:, :2] * ((whole - window).floor() + 1)
-        ).floor()  # on whole pixels, so that a plain crop is not blurred
-        scale, centre = window / whole, (2 * corner + window) / whole - 1
+        image_size, crop_size = draws.new_tensor([self.resize, self.crop]).flip(1)  # each is (width, height)
+        window = crop_size * (1 - self.zoom * draws[:, 2:3])
+        # The corner lies on a whole pixel, so that a crop without zoom is not blurred.
+        corner = (draws[:, :2] * ((image_size - window).floor() + 1)).floor()
+        scale = window / image_size
+        centre = (2 * corner + window) / image_size - 1
         if self.flip:
             scale[:, 0] *= torch.where(draws[:, 3] < 0.5, -1, 1)
         affine = send(torch.cat([scale.diag_embed(), centre[..., None]], dim=2).numpy(), images.device, "float32")
-        with torch.autocast(images.device.type, enabled=False):  # half precision cannot address a pixel
+        with torch.autocast(images.device.type, enabled=False):  # half precision is too coarse for pixel coordinates
             grid = affine_grid(affine, [images.shape[0], 3, *self.crop], align_corners=False)
-            return self._normalise(
-                grid_sample(images.permute(0, 3, 1, 2).float(), grid, padding_mode="reflection", align_corners=False)
-            )
+            pixels = images.permute(0, 3, 1, 2).float()
+            return self._normalise(grid_sample(pixels, grid, padding_mode="reflection", align_corners=False))
 
     def _normalise(self, pixels: Tensor) -> Tensor:
         mean, std = send([self.mean, self.std], pixels.device, "float32").mul_(255)[..., None, None]

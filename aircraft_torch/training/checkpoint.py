@@ -12,7 +12,7 @@ from aircraft_torch.errors import InputError
 from aircraft_torch.utils.files import PathLike
 
 CHECKPOINT_KEY = "aircraft_torch"
-CHECKPOINT_FORMAT = 2  # adds `img_size`; a network that needs none is saved as format 1, which every release reads
+CHECKPOINT_FORMAT = 2  # format 1 is the same without `img_size`
 
 # What `zipfile` and `torch.load` raise depends on which bytes are wrong.
 _READ_ERRORS = (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, EOFError, OSError, RuntimeError, ValueError)
@@ -29,7 +29,7 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
         except (*_READ_ERRORS, LookupError, TypeError) as error:
             raise InputError(
                 f"{path} is not a whole checkpoint of aircraft-torch train: "
-                "it is damaged, cut short, or another kind of file"
+                "it is damaged, truncated, or another kind of file"
             ) from error
     if is_newer:
         raise InputError(f"{path} was written by a newer aircraft_torch: upgrade to read it")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -33,9 +34,9 @@ class AircraftClassifier(LightningModule):
         momentum: SGD's momentum.
         weight_decay: The L2 penalty.
         warmup: The share of all steps over which the learning rate rises.
-        label_smoothing: Of the cross-entropy loss.
+        label_smoothing: The label smoothing of the cross-entropy loss.
         compile: Run training steps through torch.compile.
-        compile_mode: Its mode; reduce-overhead uses CUDA graphs.
+        compile_mode: The mode of torch.compile; reduce-overhead uses CUDA graphs.
     """
 
     def __init__(
@@ -53,12 +54,13 @@ class AircraftClassifier(LightningModule):
     ) -> None:
         super().__init__()
         if min(lr, momentum, weight_decay) < 0 or not (0 <= warmup <= 1 and 0 <= label_smoothing <= 1):
-            raise InputError("lr, momentum and weight_decay cannot be negative; warmup and label_smoothing lie in 0…1")
+            raise InputError("lr, momentum and weight_decay cannot be negative; warmup and label_smoothing are 0 to 1")
         self.save_hyperparameters(logger=False)
         self.hierarchy: Hierarchy | None = None
         self._train_loss: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None = None
-        self._tested: list[tuple[Tensor, Tensor]] = []
-        self.test_scores = self.test_indices = torch.empty(0)
+        self._test_batches: list[tuple[Tensor, Tensor]] = []
+        self.test_scores = torch.empty(0)
+        self.test_indices = torch.empty(0)
 
     def _attach(self, hierarchy: Hierarchy, network: nn.Module, img_size: tuple[int, int] | None) -> None:
         self.hierarchy = hierarchy
@@ -82,8 +84,8 @@ class AircraftClassifier(LightningModule):
             )
             self._attach(annotations.hierarchy, network, img_size)
         if stage == "fit" and self.hparams["compile"]:
-            # A compiled bound method is no submodule, so checkpoints keep their plain keys. CUDA graphs
-            # reuse their memory at every step, which gradients that accumulate cannot allow.
+            # Compiling a method, and not the network, keeps the checkpoint's keys unchanged. CUDA graphs
+            # overwrite their memory at every step, so they cannot be used with gradient accumulation.
             mode = self.hparams["compile_mode"] if self.trainer.accumulate_grad_batches == 1 else "default"
             self._train_loss = torch.compile(self._loss, mode=mode, dynamic=False)
         expected: Any = self.network.pretrained_cfg
@@ -93,8 +95,7 @@ class AircraftClassifier(LightningModule):
 
     def forward(self, images: Tensor) -> Tensor:
         """`[B, variants]` logits."""
-        logits: Tensor = self.network(images)
-        return logits
+        return self.network(images)
 
     def _loss(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.network(images)
@@ -104,23 +105,9 @@ class AircraftClassifier(LightningModule):
         """One step, with no host sync."""
         loss, logits = (self._train_loss or self._loss)(batch.images, batch.labels)
         self.train_accuracy.update(logits, batch.labels)
-        self.log(
-            "train_loss",
-            loss,
-            on_step=False,
-            on_epoch=True,
-            prog_bar=True,
-            sync_dist=True,
-            batch_size=len(batch.labels),
-        )
-        self.log(
-            "train_variant",
-            self.train_accuracy,
-            on_step=False,
-            on_epoch=True,
-            prog_bar=True,
-            batch_size=len(batch.labels),
-        )
+        log = partial(self.log, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(batch.labels))
+        log("train_loss", loss, sync_dist=True)
+        log("train_variant", self.train_accuracy)
         return loss
 
     def on_train_epoch_end(self) -> None:
@@ -139,48 +126,47 @@ class AircraftClassifier(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         """Log `val_variant`, `val_family` and `val_manufacturer`."""
-        self._log_levels("val", self.val_accuracy)
+        self._log_accuracies("val", self.val_accuracy)
 
     def test_step(self, batch: Batch) -> None:
         """Add a batch to the test score, and keep its probabilities."""
         scores = self._probabilities(batch)
         self.test_accuracy.update(scores, batch.labels, batch.indices)
-        self._tested.append((scores, batch.indices))
+        self._test_batches.append((scores, batch.indices))
 
     def on_test_epoch_end(self) -> None:
-        """Log the three levels, and put all ranks' probabilities in `test_scores`, ordered by `test_indices`."""
-        self._log_levels("test", self.test_accuracy)
-        scores, indices = map(torch.cat, zip(*self._tested, strict=True))
+        """Log the accuracies, and put all DDP ranks' probabilities in `test_scores`, ordered by `test_indices`."""
+        self._log_accuracies("test", self.test_accuracy)
+        scores, indices = map(torch.cat, zip(*self._test_batches, strict=True))
         if self.trainer.world_size > 1:
-            scores, indices = torch.cat(gather_all_tensors(scores)), torch.cat(gather_all_tensors(indices))
-        indices, order = indices.sort()
-        self.test_scores, self.test_indices, self._tested = scores[order].cpu(), indices.cpu(), []
+            scores = torch.cat(gather_all_tensors(scores))
+            indices = torch.cat(gather_all_tensors(indices))
+        self.test_scores = scores[indices.argsort()].cpu()
+        self.test_indices = indices.sort().values.cpu()
+        self._test_batches = []
 
-    def _log_levels(self, stage: str, metric: HierarchyAccuracy) -> None:
-        # The values are the same on all ranks already; their maximum keeps them so, and Lightning from warning.
-        self.log_dict(
-            {f"{stage}_{level}": value for level, value in metric.compute().items()}, sync_dist=True, reduce_fx="max"
-        )
+    def _log_accuracies(self, stage: str, metric: HierarchyAccuracy) -> None:
+        accuracies = {f"{stage}_{level}": value for level, value in metric.compute().items()}
+        # All DDP ranks have the same values, so the maximum changes nothing. Lightning warns without `sync_dist`.
+        self.log_dict(accuracies, sync_dist=True, reduce_fx="max")
         metric.reset()
 
     def configure_optimizers(self) -> Any:
         """Fused SGD, with a linear warm-up and then cosine decay to 0, step by step."""
-        options, steps = self.hparams, self.trainer.estimated_stepping_batches
+        steps = self.trainer.estimated_stepping_batches
         if not 0 < steps < math.inf:
             raise InputError("the cosine schedule needs a length: set a positive max_epochs or max_steps")
-        settings = {key: options[key] for key in ("lr", "momentum", "weight_decay")}
+        settings = {key: self.hparams[key] for key in ("lr", "momentum", "weight_decay")}
         # Lightning cannot clip the gradients of a fused optimiser.
         optimizer = torch.optim.SGD(self.parameters(), **settings, fused=not self.trainer.gradient_clip_val)
         for parameter in self.parameters():  # fused SGD leaves these unset if float16 overflows in the first step
             optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        rising = int(options["warmup"] * steps)
+        warmup_steps = int(self.hparams["warmup"] * steps)
 
         def factor(step: int) -> float:
-            return (
-                (step + 1) / rising
-                if step < rising
-                else (1 + math.cos(math.pi * (step - rising) / max(steps - rising, 1))) / 2
-            )
+            if step < warmup_steps:
+                return (step + 1) / warmup_steps
+            return (1 + math.cos(math.pi * (step - warmup_steps) / max(steps - warmup_steps, 1))) / 2
 
         return [optimizer], [{"scheduler": torch.optim.lr_scheduler.LambdaLR(optimizer, factor), "interval": "step"}]
 
@@ -188,7 +174,7 @@ class AircraftClassifier(LightningModule):
         """Add all that `Predictor` needs, as plain data."""
         if self.hierarchy is not None:
             checkpoint[CHECKPOINT_KEY] = {
-                "format": 1 if self.img_size is None else CHECKPOINT_FORMAT,
+                "format": CHECKPOINT_FORMAT,
                 "arch": self.hparams["arch"],
                 "img_size": self.img_size,
                 "hierarchy": self.hierarchy.to_dict(),
@@ -197,7 +183,7 @@ class AircraftClassifier(LightningModule):
             }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Make the network for `load_from_checkpoint`, which has no data to ask."""
+        """Make the network for `load_from_checkpoint`, which has no data module."""
         about = checkpoint[CHECKPOINT_KEY]
         hierarchy = Hierarchy(**about["hierarchy"])
         if self.hierarchy is None:

@@ -1,6 +1,7 @@
 """FGVC-Aircraft, or the drawn demo set, as a Lightning data module."""
 
 from pathlib import Path
+from typing import Any
 
 import pooch
 from lightning import LightningDataModule
@@ -21,13 +22,13 @@ def user_cache() -> Path:
 
 
 class AircraftDataModule(LightningDataModule):
-    """Serves `BatchLoader`s, which divide the data among ranks themselves. The defaults are the demo's.
+    """Serves `BatchLoader`s, which divide the data among DDP ranks themselves. The defaults are the demo's.
 
     Args:
         root: The dataset's root. If null, the package draws its synthetic demo set.
         download: Fetch the dataset if it is not in root.
-        train_split: The split to learn from. If null, trainval, or the half of it that is not val_split.
-        val_split: A split to watch after each epoch, or null. It cannot be test, or share images with train_split.
+        train_split: The split to train on. If null, trainval, or the half of it that is not val_split.
+        val_split: A split to score after each epoch, or null. It cannot be test, or share images with train_split.
         resize: Height and width to which whole images are resized; one number for a square.
         crop: Height and width of the network's input; one number for a square.
         flip: Mirror half of the training images.
@@ -55,19 +56,23 @@ class AircraftDataModule(LightningDataModule):
         if train_split is None:
             train_split = {"val": "train", "train": "val"}.get(val_split or "", "trainval")
         if "test" in (check_split(train_split), val_split and check_split(val_split)):
-            raise InputError("the test split is scored once at the end, and can neither be learnt from nor watched")
+            raise InputError("the test split is scored once at the end, so it cannot be train_split or val_split")
         if val_split is not None and {train_split, val_split} != {"train", "val"}:
             raise InputError(
                 f"the splits {train_split} and {val_split} overlap: use train with val, or set val_split to null"
             )
-        self.is_demo, self.download, self.batch_size, self.seed = root is None, download, batch_size, seed
+        self.is_demo = root is None
+        self.download = download
+        self.batch_size = batch_size
+        self.seed = seed
         self.root = user_cache() / "demo-1" if root is None else Path(root).expanduser()
         self.cache = user_cache() / "images" if cache is None else Path(cache)
-        self.train_split, self.val_split = train_split, val_split
+        self.train_split = train_split
+        self.val_split = val_split
         self.preprocessing = Preprocessing(_height_and_width(resize), _height_and_width(crop), flip, zoom)
 
     def annotations(self) -> Annotations:
-        """The dataset's lists, once it is drawn or downloaded. Locks see to it that one process does that."""
+        """The annotations, after drawing or downloading the dataset if needed. A lock lets only one process do that."""
         if self.is_demo:
             draw_demo_dataset(self.root)
         elif self.download:
@@ -75,13 +80,14 @@ class AircraftDataModule(LightningDataModule):
         return Annotations(self.root)
 
     def prepare_data(self) -> None:
-        """Check the splits and build their caches, so that a fault shows before training and not after it."""
-        annotations, owner = self.annotations(), dict[str, str]()
+        """Check the splits and build their caches, so that an error shows before training and not after it."""
+        annotations = self.annotations()
+        split_of: dict[str, str] = {}
         splits = [split for split in (self.train_split, self.val_split, "test") if split is not None]
         for split in splits:
             for name in annotations.labels("variant", split):
-                if owner.setdefault(name, split) != split:
-                    raise InputError(f"the splits {owner[name]} and {split} overlap: both list image {name}")
+                if split_of.setdefault(name, split) != split:
+                    raise InputError(f"the splits {split_of[name]} and {split} overlap: both list image {name}")
         for split in splits:
             self._dataset(split)
 
@@ -89,20 +95,10 @@ class AircraftDataModule(LightningDataModule):
         return FGVCAircraft(self.root, split, size=self.preprocessing.resize, cache=self.cache)
 
     def _loader(self, split: str, train: bool) -> BatchLoader:
-        dataset, trainer = self._dataset(split), self.trainer
-        if trainer is None:
-            return BatchLoader(dataset, self.preprocessing, self.batch_size, train=train, seed=self.seed)
-        device, rank, ranks = trainer.strategy.root_device, trainer.global_rank, trainer.world_size
-        return BatchLoader(
-            dataset,
-            self.preprocessing,
-            self.batch_size,
-            train=train,
-            device=device,
-            seed=self.seed,
-            rank=rank,
-            world_size=ranks,
-        )
+        options: dict[str, Any] = {"train": train, "seed": self.seed}
+        if (trainer := self.trainer) is not None:
+            options.update(device=trainer.strategy.root_device, rank=trainer.global_rank, world_size=trainer.world_size)
+        return BatchLoader(self._dataset(split), self.preprocessing, self.batch_size, **options)
 
     def train_dataloader(self) -> BatchLoader:
         """Shuffled and augmented batches of `train_split`."""

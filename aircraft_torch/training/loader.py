@@ -1,5 +1,6 @@
 """Training batches straight from the cache, with no worker processes and no work for each image."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -33,12 +34,12 @@ class BatchLoader:
     Args:
         dataset: with `cache` and `size=preprocessing.resize`.
         preprocessing: the crop, flip and normalisation.
-        batch_size: images in a batch on one rank.
+        batch_size: images in a batch on one DDP rank.
         train: shuffle, augment, and drop the images that fill no whole batch. Otherwise every image
-            comes once, on one rank, and the last batch may be short or empty.
+            comes once, on one DDP rank, and the last batch may be short or empty.
         device: where batches are made.
-        seed: with the epoch, decides the order and the augmentation. It must be the same on all ranks.
-        rank: this process's number.
+        seed: with the epoch, decides the order and the augmentation. It must be the same on all DDP ranks.
+        rank: this process's DDP rank.
         world_size: the number of processes. All get equally many batches, so none waits for another.
         resident: whether to keep the split on the device; by default, if that is a GPU with room.
     """
@@ -58,25 +59,23 @@ class BatchLoader:
         world_size: int = 1,
         resident: bool | None = None,
     ) -> None:
-        self.preprocessing, self.batch_size, self.train, self.device = (
-            preprocessing,
-            batch_size,
-            train,
-            torch.device(device),
-        )
-        self.seed, self.rank, self.world_size, self.epoch = seed, rank, world_size, 0
-        self._pixels, self._labels = dataset.cached_images(), torch.tensor(dataset.targets, device=self.device)
-        if self._pixels.shape[1:3] != tuple(preprocessing.resize):
-            raise InputError(
-                f"the dataset's size is {self._pixels.shape[1:3]}, not the preprocessing's {preprocessing.resize}"
-            )
+        self.preprocessing = preprocessing
+        self.batch_size = batch_size
+        self.train = train
+        self.device = torch.device(device)
+        self.seed = seed
+        self.rank = rank
+        self.world_size = world_size
+        self.epoch = 0
+        self._pixels = dataset.cached_images()
+        self._labels = torch.tensor(dataset.targets, device=self.device)
+        size = self._pixels.shape[1:3]
+        if size != tuple(preprocessing.resize):
+            raise InputError(f"the dataset's size is {size}, not the preprocessing's {preprocessing.resize}")
         if batch_size < 1 or not len(self):
-            raise InputError(f"{len(dataset)} images do not fill a batch of {batch_size} on each of {world_size} ranks")
-        if resident is None:
-            resident = (
-                self.device.type == "cuda"
-                and self._pixels.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(self.device)[0]
-            )
+            raise InputError(f"{len(dataset)} images do not fill a batch of {batch_size} on {world_size} device(s)")
+        if resident is None and self.device.type == "cuda":
+            resident = self._pixels.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(self.device)[0]
         self._resident = self._upload() if resident else None
 
     def _upload(self) -> Tensor:
@@ -95,38 +94,37 @@ class BatchLoader:
         self.epoch = epoch
 
     def __len__(self) -> int:
-        whole, rest = divmod(len(self._pixels), self.batch_size * self.world_size)
-        return whole + (rest > 0 and not self.train)
+        steps = len(self._pixels) / (self.batch_size * self.world_size)
+        return math.floor(steps) if self.train else math.ceil(steps)
 
     def __iter__(self) -> Iterator[Batch]:
-        count, step = len(self._pixels), self.batch_size * self.world_size
+        step = self.batch_size * self.world_size
         rng = np.random.default_rng([self.seed, self.epoch])
-        order = rng.permutation(count) if self.train else np.arange(count)
+        order = rng.permutation(len(self._pixels)) if self.train else np.arange(len(self._pixels))
         generator = torch.Generator().manual_seed(int(rng.integers(1 << 31, size=self.world_size)[self.rank]))
         self.epoch += 1
-        shares = [order[i * step : (i + 1) * step][self.rank :: self.world_size] for i in range(len(self))]
-        for rows, images in zip(shares, self._images(shares), strict=True):
+        batches = [order[i * step : (i + 1) * step][self.rank :: self.world_size] for i in range(len(self))]
+        for rows, images in zip(batches, self._images(batches), strict=True):
             indices = send(rows, self.device)
             images = self.preprocessing.random(images, generator) if self.train else self.preprocessing.centre(images)
             yield Batch(images, take(self._labels, indices), indices)
 
-    def _images(self, shares: list[np.ndarray]) -> Iterator[Tensor]:
+    def _images(self, batches: list[np.ndarray]) -> Iterator[Tensor]:
         if self._resident is not None:
-            yield from (take(self._resident, send(rows, self.device)) for rows in shares)
+            yield from (take(self._resident, send(rows, self.device)) for rows in batches)
             return
         with ThreadPoolExecutor(1) as thread:
-            coming = thread.submit(self._gather, shares[0])
-            for rows in [*shares[1:], None]:
-                images = coming.result()
+            next_images = thread.submit(self._gather, batches[0])
+            for rows in [*batches[1:], None]:
+                images = next_images.result()
                 if rows is not None:
-                    coming = thread.submit(self._gather, rows)
+                    next_images = thread.submit(self._gather, rows)
                 yield images.to(self.device, non_blocking=self.device.type == "cuda")
 
     def _gather(self, rows: np.ndarray) -> Tensor:
         pinned = self.device.type == "cuda"
+        shape = (len(rows), *self._pixels.shape[1:])
         with torch.cuda.device(self.device if pinned else -1):  # a new thread would otherwise open GPU 0
-            images = torch.empty(
-                (len(rows), *self._pixels.shape[1:]), dtype=torch.uint8, device="cpu", pin_memory=pinned
-            )
+            images = torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=pinned)
         np.take(self._pixels, rows, axis=0, out=images.numpy(), mode="clip")  # the default mode copies twice
         return images

@@ -1,4 +1,4 @@
-"""Classify photographs with a training checkpoint."""
+"""Classify images with a training checkpoint."""
 
 from collections.abc import Sequence
 
@@ -32,9 +32,8 @@ class Predictor:
         self.preprocessing = Preprocessing(**about["preprocessing"])
         num_classes = len(self.hierarchy.classes("variant"))
         self.network = create_network(about["arch"], num_classes, img_size=about.get("img_size"))
-        self.network.load_state_dict(
-            {key.removeprefix("network."): value for key, value in stored["state_dict"].items()}
-        )
+        weights = {key.removeprefix("network."): value for key, value in stored["state_dict"].items()}
+        self.network.load_state_dict(weights)
         self.network.to(self.device).eval()
 
     @torch.inference_mode()
@@ -51,7 +50,7 @@ class Predictor:
     def predict(
         self, paths: Sequence[PathLike], top: int = 3, remove_banner: bool = True
     ) -> list[dict[str, dict[str, float]]]:
-        """For each photograph and level, the `top` likeliest names with their probabilities, likeliest first.
+        """For each image and hierarchy level, the `top` most probable names with their probabilities, highest first.
 
         A family's or manufacturer's probability is the sum of its variants'.
         """
@@ -61,12 +60,11 @@ class Predictor:
         results: list[dict[str, dict[str, float]]] = [{} for _ in paths]
         for level in LEVELS:
             names = self.hierarchy.classes(level)
-            summed = scores.new_zeros(len(paths), len(names)).index_add_(
-                1, self.hierarchy.parents("variant", level), scores
-            )
-            values, order = (table[:, :top].tolist() for table in summed.sort(descending=True, stable=True))
-            for result, some, chances in zip(results, order, values, strict=True):
-                result[level] = {names[i]: chance for i, chance in zip(some, chances, strict=True)}
+            parents = self.hierarchy.parents("variant", level)
+            summed = scores.new_zeros(len(paths), len(names)).index_add_(1, parents, scores)
+            best_labels = summed.argsort(descending=True, stable=True)[:, :top]
+            for result, row, labels in zip(results, summed.tolist(), best_labels.tolist(), strict=True):
+                result[level] = {names[label]: row[label] for label in labels}
         return results
 
 

@@ -1,8 +1,7 @@
 """The folder that a training run writes, and the Lightning parts that write it."""
 
-import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,16 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from aircraft_torch.errors import InputError
-from aircraft_torch.rendering.table import Table, plain
+from aircraft_torch.rendering.table import Table
 from aircraft_torch.training.checkpoint import read_checkpoint
-from aircraft_torch.utils.files import replacing, write_text
+from aircraft_torch.utils.files import replacing
 
-CONFIG, CHECKPOINT, LOG = "config.yaml", "last.ckpt", "log.csv"
-PREDICTIONS, METRICS, REPORT = "predictions.csv", "metrics.json", "report.html"
+CONFIG = "config.yaml"
+CHECKPOINT = "last.ckpt"
+LOG = "log.csv"
+PREDICTIONS = "predictions.csv"
+METRICS = "metrics.json"
+REPORT = "report.html"
 LOCK = ".aircraft-torch-run.lock"
 
 
@@ -49,29 +52,22 @@ def _check_empty(folder: Path) -> None:
 
 
 def _new_numbered_folder() -> Path:
-    """Making the folder is the claim, so two runs that start at once get different ones."""
-    number = 1
+    """`mkdir` fails if the folder exists, so two runs that start at once get different folders."""
+    folder = Path("runs/1")
     while True:
-        try:
-            Path(f"runs/{number}").mkdir(parents=True)
-        except FileExistsError:
-            number += 1
-        else:
-            return Path(f"runs/{number}")
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            return folder
+        folder = folder.with_name(str(int(folder.name) + 1))
 
 
 def clear_run(out: Path, *, keep_progress: bool) -> None:
-    """Remove an earlier run's results, so that they cannot pass for this one's. Other files stay."""
+    """Remove an earlier run's results, so that they cannot be mistaken for this run's. Other files stay."""
     for name in (METRICS, PREDICTIONS, REPORT, *(() if keep_progress else (CHECKPOINT, LOG))):
         (out / name).unlink(missing_ok=True)
 
 
-def write_json(path: Path, data: Any) -> None:
-    """Write plain data for people and programs to read."""
-    write_text(path, json.dumps(plain(data), indent=2) + "\n")
-
-
-class WholeCheckpoints(TorchCheckpointIO):
+class AtomicCheckpointIO(TorchCheckpointIO):
     """A checkpoint replaces the one before it only once it is whole, and is checked when it is read."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
@@ -89,7 +85,8 @@ class EpochLog(Callback):
     """Keeps one row for each epoch, in a CSV file and in the checkpoint, so that a resumed run's log has no gap."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._validated = path, -1
+        self.path = path
+        self._last_validated_epoch = -1
         self.rows: list[dict[str, float]] = []
 
     def table(self) -> Table:
@@ -98,23 +95,22 @@ class EpochLog(Callback):
         return Table("Training", {name: [row.get(name) for row in self.rows] for name in columns})
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Note the epoch."""
-        self._validated = trainer.current_epoch
+        """Remember which epoch was validated."""
+        self._last_validated_epoch = trainer.current_epoch
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Add the epoch's row. Lightning keeps an earlier validation's figures, which are not this epoch's."""
-        fresh = self._validated == trainer.current_epoch
-        logged = {
-            name: v.item() for name, v in trainer.callback_metrics.items() if fresh or not name.startswith("val_")
-        }
+        logged = {name: value.item() for name, value in trainer.callback_metrics.items()}
+        if self._last_validated_epoch != trainer.current_epoch:
+            logged = {name: value for name, value in logged.items() if not name.startswith("val_")}
         self.rows.append({"epoch": trainer.current_epoch + 1, **logged})
         if trainer.is_global_zero:
             self.table().to_csv(self.path)
 
     def state_dict(self) -> dict[str, Any]:
-        """For the checkpoint."""
+        """The rows, to be saved in the checkpoint."""
         return {"rows": self.rows}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """From the checkpoint."""
+        """Restore the rows from the checkpoint."""
         self.rows = list(state_dict["rows"])

@@ -15,6 +15,7 @@ def dataset(demo, tmp_path_factory):
     return FGVCAircraft(demo, size=(21, 30), cache=tmp_path_factory.mktemp("cache"))
 
 
+@pytest.mark.real_cuda  # the loader asks the CUDA driver for free and pinned memory
 @pytest.mark.parametrize("resident", [False, True])
 def test_evaluation_batches_equal_torchvisions_transforms(dataset, device, resident):
     images, labels, indices = map(
@@ -27,8 +28,10 @@ def test_evaluation_batches_equal_torchvisions_transforms(dataset, device, resid
     )
 
 
+@pytest.mark.real_cuda
 def test_each_training_image_gets_its_own_exact_crop_and_flip(dataset, device):
-    loader, seen = BatchLoader(dataset, PREPROCESSING, 48, train=True, device=device), set()
+    loader = BatchLoader(dataset, PREPROCESSING, 48, train=True, device=device)
+    seen = set()
     with torch.autocast(device.type, torch.bfloat16):
         batches = [batch for _ in range(3) for batch in loader]
     for images, labels, indices in batches:

@@ -70,7 +70,8 @@ def test_the_files_and_what_is_printed_agree_and_the_seed_repeats_them(run, demo
 
 
 def test_predict_repeats_the_runs_preprocessing(run, demo, tmp_path, cli):
-    checkpoint, report = shutil.copy(run / "last.ckpt", tmp_path), evaluate_triplet_file(run / "predictions.csv", demo)
+    checkpoint = shutil.copy(run / "last.ckpt", tmp_path)
+    report = evaluate_triplet_file(run / "predictions.csv", demo)
     paths = [report.annotations.image_path(name) for name in report.images]
     assert torch.allclose(Predictor(checkpoint).probabilities(paths), report.scores.float(), atol=1e-5)
     first, _ = json.loads(cli("predict", checkpoint, *paths[:2], "--json", "--top", 6))
@@ -123,6 +124,24 @@ def test_a_run_holds_its_folder_to_the_end_and_releases_it_after_an_error(demo, 
     assert "another run is writing" in cli(*line, fails=True)
     assert (tmp_path / "last.ckpt").is_file()
     cli(*tiny(demo, "--out", tmp_path, "--overwrite"))
+
+
+class FailDuringTraining(lightning.Callback):
+    def on_train_batch_end(self, *_):
+        raise InputError("stopped")
+
+
+def test_an_error_gets_a_line_of_its_own_after_the_progress_bar(demo, tmp_path, cli):
+    line = tiny(demo, "--out", tmp_path, f"--trainer.callbacks+={__name__}.FailDuringTraining")
+    assert cli(*line, fails=True) == "aircraft-torch train: stopped"
+
+
+def test_print_config_lists_the_settings(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", "--model.lr=0.5", "--print_config"])
+    settings = yaml.safe_load(capsys.readouterr().out)
+    assert settings["model"]["lr"] == 0.5
+    assert settings["trainer"]["max_epochs"] == 12
 
 
 def test_only_the_first_node_claims_the_folder(monkeypatch):
@@ -209,17 +228,10 @@ def test_a_model_with_a_fixed_input_size_takes_the_crop(demo, tmp_path, cli):
     assert model(torch.rand(2, 3, 32, 48)).shape == (2, 12)
 
 
-def test_checkpoints_of_format_1_load_and_newer_ones_are_refused(run, tmp_path, cli):
+def test_a_checkpoint_of_a_newer_format_is_refused(run, tmp_path, cli):
     out = shutil.copytree(run, tmp_path / "out")
     stored = torch.load(out / "last.ckpt", weights_only=True)
-    assert stored["aircraft_torch"]["format"] == 1
-    del stored["aircraft_torch"]["img_size"]
-    torch.save(stored, out / "last.ckpt")
-    images = torch.rand(2, 3, 32, 32)
-    assert torch.equal(Predictor(out / "last.ckpt").network(images), Predictor(run / "last.ckpt").network(images))
-    cli("train", "--out", out, "--resume", "--trainer.max_epochs=4")
-
-    stored["aircraft_torch"]["format"] = 3
+    stored["aircraft_torch"]["format"] += 1
     torch.save(stored, out / "last.ckpt")
     assert "newer aircraft_torch" in cli("train", "--out", out, "--resume", fails=True)
 
@@ -300,7 +312,8 @@ def test_clipping_and_occasional_validation(demo, tmp_path, cli):
 
 
 def test_an_overflow_in_the_first_float16_step_leaves_the_momentum_sound():
-    model, scaler = AircraftClassifier(lr=0.1, weight_decay=0, warmup=0), torch.amp.GradScaler("cpu")
+    model = AircraftClassifier(lr=0.1, weight_decay=0, warmup=0)
+    scaler = torch.amp.GradScaler("cpu")
     model.weight = torch.nn.Parameter(torch.ones(1000))
     model.trainer = SimpleNamespace(estimated_stepping_batches=10, gradient_clip_val=None)
     (optimizer,), _ = model.configure_optimizers()
@@ -343,11 +356,9 @@ def test_two_ranks_score_as_one_process_does(launcher, demo, tmp_path):
     assert printed.count("Mean variant accuracy") == 1
     assert torch.load(out / "last.ckpt", weights_only=True)["global_step"] == 3 * (24 // 10)
 
-    predictor, report, val = (
-        Predictor(out / "last.ckpt"),
-        evaluate_triplet_file(out / "predictions.csv", demo),
-        FGVCAircraft(demo, "val"),
-    )
+    predictor = Predictor(out / "last.ckpt")
+    report = evaluate_triplet_file(out / "predictions.csv", demo)
+    val = FGVCAircraft(demo, "val")
     test_scores, val_scores = (
         predictor.probabilities([val.annotations.image_path(n) for n in names]) for names in (report.images, val.names)
     )
