@@ -1,0 +1,69 @@
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: 32-true
+  logger: false
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 2
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: false
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  arch: narrow_resnet
+  pretrained: false
+  weights: null
+  lr: 0.05
+  momentum: 0.9
+  weight_decay: 0.0005
+  warmup: 0.15
+  label_smoothing: 0.1
+  compile: false
+  compile_mode: default
+data:
+  root: data
+  download: false
+  train_split: trainval
+  val_split: null
+  resize: 36
+  crop: 32
+  flip: true
+  zoom: 0.0
+  batch_size: 6
+  cache: null
+out: null
+resume: false
+overwrite: false
