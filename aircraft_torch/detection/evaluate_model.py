@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 import torch
 from PIL import Image
@@ -12,13 +13,12 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms.v2 import functional as v2
 from tqdm import tqdm
 
-from aircraft_torch.datasets.semantic_maps import SemanticMapDataset
-from aircraft_torch.detection.evaluate_files import known_scenes
+from aircraft_torch.detection.formats.assemble import detection_set
 from aircraft_torch.detection.formats.class_lists import read_class_names
+from aircraft_torch.detection.formats.file_dataset import FileDataset
 from aircraft_torch.detection.metric.metric import PixelLevelMAP
-from aircraft_torch.detection.metric.state import ImageNames
 from aircraft_torch.detection.report.report import DetectionReport
-from aircraft_torch.detection.validation import check_scenes
+from aircraft_torch.detection.validation import validate
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.images import to_rgb
 from aircraft_torch.utils.names import Lookup
@@ -59,71 +59,46 @@ def evaluate_detector(
     relabel = None if model_classes is None else _relabelling(read_class_names(model_classes), names).to(device)
     metric = PixelLevelMAP(class_names=names, sync_on_compute=False, **metric_options).to(device)
 
-    # Where the images are not transformed, the ground truth comes from the files, in float64 as `map` reads it.
-    from_files = type(dataset) is SemanticMapDataset and dataset.transforms is None
-    loader = DataLoader(
-        _Pictures(cast("SemanticMapDataset", dataset)) if from_files else dataset,
-        batch_size,
-        num_workers=num_workers,
-        collate_fn=list,
-    )
+    # Where the images are not transformed, the ground truth comes straight from the files, as it does for `map`.
+    files = dataset if isinstance(dataset, FileDataset) and dataset.is_untransformed else None
+    samples = dataset if files is None else FileDataset(files.ground_truth)
+    loader = DataLoader(samples, batch_size, num_workers=num_workers, collate_fn=list)
     image_sizes: list[tuple[int, int]] = []
     dropped = 0
     with _evaluating(model, torch.device(device)), torch.inference_mode():
-        for samples in tqdm(loader, "Detecting", unit="batch", disable=not progress):
-            images = [_as_tensor(image).to(device) for image, _ in samples]
+        for batch in tqdm(loader, "Detecting", unit="batch", disable=not progress):
+            images = [_as_float_tensor(image, device) for image, _ in batch]
             image_sizes += [(image.shape[-1], image.shape[-2]) for image in images]
-            outputs = model([v2.to_dtype(image, scale=True) for image in images])
-            if not isinstance(outputs, Sequence) or not all(isinstance(output, Mapping) for output in outputs):
-                raise InputError(
-                    f"the model must return a list with a dict for each image, not {type(outputs).__name__}"
-                )
-            preds = [_moved(output, device) for output in outputs]
+            preds = _predict(model, images, device)
             if relabel is not None:
                 kept = [_relabelled(pred, relabel) for pred in preds]
                 dropped += sum(len(pred["labels"]) for pred in preds) - sum(len(pred["labels"]) for pred in kept)
                 preds = kept
-            metric.update(preds, [_moved(target, device) for _, target in samples])
+            metric.update(preds, [_moved(target, device) for _, target in batch])
 
-    scenes = metric._scenes()
-    sizes = torch.tensor(image_sizes, device="cpu").reshape(-1, 2)[cast("ImageNames", scenes.names).arrival]
-    left_out = {**scenes.left_out, "predictions_of_classes_that_the_dataset_lacks": dropped}
-    pictures = None
-    if isinstance(dataset, SemanticMapDataset):
-        if from_files:
-            on_host = _on_host(scenes.detections)
-            scenes = known_scenes(dataset._truth, metric.protocol, "auto", on_host)
-            check_scenes(scenes, by_pixels=metric.protocol.by_pixels)
-        left_out |= scenes.left_out if from_files else dataset.left_out
-        scenes = scenes._replace(names=dataset.names)
-        pictures = dataset.picture if dataset.transforms is None else None  # transformed boxes fit no file
-    scenes = scenes._replace(left_out=left_out, image_sizes=sizes)
-    return DetectionReport(scenes, metric.protocol, metric.class_names, pictures, metric.trust)
+    data = metric.detection_set(torch.tensor(image_sizes, device="cpu").reshape(-1, 2))
+    if files is not None:
+        data = detection_set(data.pred.apply(Tensor.cpu), files.ground_truth, metric.protocol)
+        validate(data, metric.protocol, metric.class_names)
+    elif isinstance(dataset, FileDataset):
+        data = replace(data, image_names=dataset.names, left_out=dataset.left_out)
+    data = replace(data, left_out={**data.left_out, "predictions_of_classes_that_the_dataset_lacks": dropped})
+    pictures = None if files is None else files.picture  # the boxes of a transformed image fit no file
+    return DetectionReport(data, metric.protocol, metric.class_names, pictures, metric.trust)
 
 
-class _Pictures(Dataset[Any]):
-    """A dataset's images, with empty targets."""
-
-    def __init__(self, dataset: SemanticMapDataset) -> None:
-        self._dataset = dataset
-
-    def __len__(self) -> int:
-        return len(self._dataset)
-
-    def __getitem__(self, index: int) -> tuple[Image.Image, dict[str, Tensor]]:
-        return self._dataset.picture(index), {"boxes": torch.zeros(0, 4), "labels": torch.zeros(0, dtype=torch.int64)}
-
-
-def _on_host(columns: Any) -> Any:
-    if isinstance(columns, tuple):
-        return type(columns)(*map(_on_host, columns))
-    return None if columns is None else columns.cpu()
-
-
-def _as_tensor(image: Any) -> Tensor:
-    is_deep = isinstance(image, Image.Image) and image.mode.startswith("I")
-    tensor: Tensor = v2.to_image(to_rgb(image) if is_deep else image).as_subclass(Tensor)
+def _as_float_tensor(image: Any, device: torch.device | str) -> Tensor:
+    if isinstance(image, Image.Image) and image.mode.startswith("I"):  # more than 8 bits
+        image = to_rgb(image)
+    tensor: Tensor = v2.to_dtype(v2.to_image(image).as_subclass(Tensor).to(device), scale=True)
     return tensor
+
+
+def _predict(model: Detector, images: list[Tensor], device: torch.device | str) -> list[dict[str, Any]]:
+    outputs = model(images)
+    if not isinstance(outputs, Sequence) or not all(isinstance(output, Mapping) for output in outputs):
+        raise InputError(f"the model must return a list with a dict for each image, not {type(outputs).__name__}")
+    return [_moved(output, device) for output in outputs]
 
 
 def _device_of(model: Detector) -> torch.device:
@@ -160,7 +135,8 @@ def _relabelling(model_names: dict[int, str], dataset_names: dict[int, str] | No
     """For each of the model's labels, the dataset's, or -1."""
     if dataset_names is None:
         raise InputError("model_classes needs the dataset's class names: pass class_names")
-    labels, lookup = list(dataset_names), Lookup(dataset_names.values())
+    labels = list(dataset_names)
+    lookup = Lookup(dataset_names.values())
     table = torch.full((max(model_names, default=0) + 1,), -1)
     for label, name in model_names.items():
         if (position := lookup.find(name)) is not None:

@@ -1,19 +1,19 @@
-"""A whole detection set as flat columns: what the metric and the file readers hand to the engine."""
+"""Predictions and ground truth as flat columns: what the metric and the file readers hand to the engine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from aircraft_torch.detection.geometry.boxes import Boxes
+from aircraft_torch.detection.geometry.base import Geometry
 from aircraft_torch.utils.tensors import take
 
 
 class SizeSource(IntEnum):
-    """Where an object's pixel count came from."""
+    """Where a pixel count came from."""
 
     BOX = 0
     AREA = 1
@@ -21,95 +21,119 @@ class SizeSource(IntEnum):
     MAP = 3
 
 
-def size_sources(by_pixels: bool) -> tuple[SizeSource, ...]:
-    """Where to look for an object's pixel count, best first, before settling for its box."""
-    if by_pixels:
-        return SizeSource.MAP, SizeSource.MASK, SizeSource.AREA
-    return SizeSource.AREA, SizeSource.MAP, SizeSource.MASK
+@dataclass(frozen=True)
+class Instances:
+    """One row for each prediction, or for each ground-truth object.
 
+    Attributes:
+        image: `[N]` int32, the image's position in its `DetectionSet`.
+        label: `[N]` int64.
+        geometry: N shapes.
+        columns: further `[N]` columns by name, which every method carries along. The properties below read the
+            ones that the engine knows, and give a default where a column is absent.
+    """
 
-class Detections(NamedTuple):
-    """One row a detection, in image order."""
+    image: Tensor
+    label: Tensor
+    geometry: Geometry
+    columns: Mapping[str, Tensor] = field(default_factory=dict)
 
-    image: Tensor  # int32, from 0
-    boxes: Boxes
-    label: Tensor  # int64
-    score: Tensor  # float32 or float64
-    pixels: Tensor | None = None  # float64; None if every detection is a bare box
-    source: Tensor | None = None  # uint8, a SizeSource; None along with `pixels`
-    misplaced: Tensor | None = None  # bool: the mask does not lie on the box; None if there are no masks
-
-    @property
-    def sized(self) -> Tensor | None:
-        """The rows that have a pixel count of their own."""
-        return None if self.source is None else self.source != int(SizeSource.BOX)
-
-    def select(self, rows: Tensor) -> "Detections":
-        """The detections at some rows."""
-        optional = (None if column is None else take(column, rows) for column in self[4:])
-        image, label, score = (take(column, rows) for column in (self.image, self.label, self.score))
-        return Detections(image, self.boxes.select(rows), label, score, *optional)
-
-
-class Objects(NamedTuple):
-    """One row an annotated object, in image order."""
-
-    image: Tensor  # int32, from 0
-    boxes: Boxes
-    label: Tensor  # int64
-    pixels: Tensor  # float64
-    source: Tensor  # int64, a SizeSource
-    crowd: Tensor  # bool
-    difficult: Tensor  # bool
-    misplaced: Tensor | None = None  # bool: the mask, or the pixels in the map, do not lie on the box
+    def __len__(self) -> int:
+        return self.label.shape[0]
 
     @property
-    def counted(self) -> Tensor:
+    def score(self) -> Tensor:
+        """A prediction's confidence, in float32 or float64."""
+        return self.columns["score"]
+
+    @property
+    def has_sizes(self) -> bool:
+        """Whether `sizes.assign_sizes` found anything better than the shapes' areas."""
+        return "pixels" in self.columns
+
+    @cached_property
+    def pixels(self) -> Tensor:
+        """The float64 size."""
+        return self.columns["pixels"] if self.has_sizes else self.geometry.area()
+
+    def is_sized_by(self, source: SizeSource) -> Tensor:
+        """The rows whose size came from a source."""
+        if not self.has_sizes:
+            return torch.full_like(self.label, source is SizeSource.BOX, dtype=torch.bool)
+        return self.columns["size_source"] == int(source)
+
+    @cached_property
+    def is_crowd(self) -> Tensor:
+        """Regions in which any number of predictions are ignored."""
+        return self._flag("iscrowd")
+
+    @cached_property
+    def is_difficult(self) -> Tensor:
+        """Objects that are ignored, together with the predictions that match them."""
+        return self._flag("difficult")
+
+    @cached_property
+    def is_required(self) -> Tensor:
         """The objects that a detector has to find."""
-        return ~(self.crowd | self.difficult)
+        return ~(self.is_crowd | self.is_difficult)
 
-    @property
-    def absent(self) -> Tensor:
-        """The objects whose map does not hold their value."""
-        return (self.source == int(SizeSource.MAP)) & (self.pixels == 0)
+    def _flag(self, name: str) -> Tensor:
+        return self.columns[name] if name in self.columns else torch.zeros_like(self.label, dtype=torch.bool)
 
-    def select(self, rows: Tensor) -> "Objects":
-        """The objects at some rows."""
-        columns: list[Any] = [None if column is None else take(column, rows) for column in self[2:]]
-        return Objects(take(self.image, rows), self.boxes.select(rows), *columns)
+    def with_columns(self, **columns: Tensor) -> "Instances":
+        """A copy with some columns added or replaced."""
+        return replace(self, columns={**self.columns, **columns})
 
-    def differs(self, other: "Objects") -> Tensor:
-        """Compare row by row with as many other objects, whatever their images."""
-        moved = (self.boxes.corners != other.boxes.corners).any(1)
-        flagged = (self.crowd != other.crowd) | (self.difficult != other.difficult)
-        return moved | flagged | (self.label != other.label) | (self.pixels != other.pixels)
+    def apply(self, function: Callable[[Tensor], Tensor]) -> "Instances":
+        """A copy in which each tensor is replaced by a function of it, such as `Tensor.cpu`."""
+        columns = {name: function(column) for name, column in self.columns.items()}
+        return Instances(function(self.image), function(self.label), self.geometry.apply(function), columns)
+
+    def select(self, rows: Tensor) -> "Instances":
+        """The instances at some rows."""
+        return self.apply(lambda column: take(column, rows))
+
+    def in_image_order(self) -> "Instances":
+        """Sorted by image. The rows of one image keep their order, which breaks ties in score."""
+        return self if (self.image.diff() >= 0).all() else self.select(self.image.argsort(stable=True))
+
+    def differs_from(self, other: "Instances") -> Tensor:
+        """Compare objects row by row with as many others, whatever their images, and up to float32's rounding."""
+        moved = ~torch.isclose(self.geometry.bounds().double(), other.geometry.bounds().double(), 1e-6, 1e-3).all(1)
+        resized = ~torch.isclose(self.pixels, other.pixels, rtol=1e-3, atol=0.1)
+        flagged = (self.is_crowd != other.is_crowd) | (self.is_difficult != other.is_difficult)
+        return moved | resized | flagged | (self.label != other.label)
 
 
-Rows = TypeVar("Rows", Detections, Objects)
+@dataclass(frozen=True)
+class DetectionSet:
+    """The predictions and the ground truth of the same images, both in image order.
 
+    Attributes:
+        image_names: what to call each image in messages and reports.
+        left_out: how many things of each kind were dropped on the way in, such as `"repeated_images"`.
+        image_sizes: `[images, 2]` widths and heights on the CPU, infinite where they are not known.
+        warnings: what looked wrong on the way in, but is scored as it is.
+    """
 
-class Scenes(NamedTuple):
-    """Detections and objects of the same images, and what to call each image in messages and reports."""
-
-    detections: Detections
-    objects: Objects
-    names: Sequence[str]
-    # What was dropped on the way in: how many of each kind, under a plural noun such as "repeated_images".
-    left_out: Mapping[str, int] = {}
-    image_sizes: Tensor | None = None  # [images, 2] width and height on the CPU, infinite where not known
+    pred: Instances
+    gt: Instances
+    image_names: Sequence[str]
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    image_sizes: Tensor | None = None
     warnings: Sequence[str] = ()
 
-    def has_same_ground_truth(self, other: "Scenes") -> bool:
-        """Whatever the device, and up to the rounding of float32."""
-        if len(self.names) != len(other.names) or self.objects.label.shape != other.objects.label.shape:
-            return False
+    @property
+    def images(self) -> int:
+        """The number of images."""
+        return len(self.image_names)
 
-        def pair(name: str) -> tuple[Tensor, Tensor]:
-            return attrgetter(name)(self.objects).cpu(), attrgetter(name)(other.objects).cpu()
+    def image_of(self, instances: Instances, row: int) -> str:
+        """The name of a row's image."""
+        return self.image_names[int(instances.image[row])]
 
-        corners, other_corners = pair("boxes.corners")
-        return (
-            all(torch.equal(*pair(name)) for name in ("image", "label", "crowd", "difficult"))
-            and torch.allclose(corners.double(), other_corners.double(), rtol=1e-6, atol=1e-3)
-            and torch.allclose(*pair("pixels"), rtol=1e-3, atol=0.1)
-        )
+    def has_same_ground_truth(self, other: "DetectionSet") -> bool:
+        """Whether two sets can be compared, whatever their devices."""
+        gt, other_gt = (data.gt.apply(Tensor.cpu) for data in (self, other))
+        same_rows = self.images == other.images and torch.equal(gt.image, other_gt.image)
+        return same_rows and not gt.differs_from(other_gt).any()

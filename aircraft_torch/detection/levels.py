@@ -40,18 +40,18 @@ def parse_levels(levels: LevelsArgument) -> tuple[Level, ...]:
     return tuple(parsed)
 
 
-def membership(sizes: Tensor, levels: Sequence[Level], *, whole_pixels: bool) -> Tensor:
-    """Which sizes each level holds, as `[1 + levels, N]` bools. Row 0 is the level that holds everything.
+def level_membership(sizes: Tensor, levels: Sequence[Level], *, closed: bool) -> Tensor:
+    """Which of `[N]` sizes are in each level, as `[1 + levels, N]` bools. Row 0 is the level of all sizes.
 
-    With `whole_pixels`, sizes are rounded and the upper end is open; without, both ends are closed.
+    A `closed` level includes both ends. Otherwise sizes are rounded to whole pixels, and the upper end is open.
     """
-    if whole_pixels:
+    if not closed:
         sizes = sizes.round()
-    inside = torch.ones(1 + len(levels), sizes.shape[0], dtype=torch.bool, device=sizes.device)
-    below = torch.lt if whole_pixels else torch.le
-    for row, (_, low, high) in zip(inside.unbind()[1:], levels, strict=True):
-        if low > 0:
-            torch.ge(sizes, low, out=row)
-        if high < math.inf:
-            row.logical_and_(below(sizes, high))
-    return inside
+    in_level = torch.ones(1 + len(levels), sizes.shape[0], dtype=torch.bool, device=sizes.device)
+    is_below = torch.le if closed else torch.lt
+    for row, level in zip(in_level.unbind()[1:], levels, strict=True):
+        if level.low > 0:
+            torch.ge(sizes, level.low, out=row)
+        if level.high < math.inf:
+            row.logical_and_(is_below(sizes, level.high))
+    return in_level

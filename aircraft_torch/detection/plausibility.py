@@ -7,16 +7,16 @@ odd annotations, or a detector that is merely poor, do not stop an evaluation.
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import permutations
 
-import torch
 from torch import Tensor
 
 from aircraft_torch.detection.engine.overlaps import find_overlaps
 from aircraft_torch.detection.geometry.boxes import BOX_FORMATS, Boxes, from_corners, to_corners
-from aircraft_torch.detection.instances import Detections, Objects, Scenes, SizeSource
+from aircraft_torch.detection.instances import DetectionSet, Instances, SizeSource
 from aircraft_torch.detection.protocol import Protocol
-from aircraft_torch.detection.validation import too_large
+from aircraft_torch.detection.validation import first_row, is_oversized
 from aircraft_torch.errors import InputError, LimitError
 from aircraft_torch.utils.tensors import where_true
 
@@ -27,103 +27,102 @@ _MIN_OBJECTS = 5
 
 
 def check_plausible(
-    scenes: Scenes, protocol: Protocol, unfound_share: Tensor, class_names: Mapping[int, str] | None
+    data: DetectionSet, protocol: Protocol, unfound_share: Tensor, class_names: Mapping[int, str] | None
 ) -> None:
-    """Raise an `InputError` that names the likely mistake. `unfound_share` is the one of `summarise`."""
-    problem = _misplaced_pixels(scenes) or _placeholder_sizes(scenes, protocol.by_pixels) or _overrunning_boxes(scenes)
+    """Raise an `InputError` that names the likely mistake. `unfound_share` is the one in the set's `Summary`."""
+    problem = _misplaced_pixels(data) or _placeholder_sizes(data, protocol) or _overrunning_boxes(data)
     if problem is None and unfound_share >= 0.1:
-        problem = _normalised_boxes(scenes)
+        problem = _normalised_boxes(data)
         with suppress(LimitError):  # too many pairs to look for a cause is no reason to stop
-            problem = problem or _misread_predictions(scenes, class_names or {})
+            problem = problem or _misread_predictions(data, class_names or {})
     if problem is not None:
         raise InputError(f"{problem} {_OR_TRUST}")
 
 
-def area_warnings(scenes: Scenes, protocol: Protocol) -> list[str]:
-    """COCO's protocols use the ground truth's `area` however wrong it is, as pycocotools does. Say if it is."""
-    objects = scenes.objects
-    if protocol.by_pixels:
-        return []
-    stated = objects.source == int(SizeSource.AREA)
-    oversized = stated & too_large(objects.pixels, objects.boxes)
-    wrong = oversized if oversized.any() else _placeholders(objects, stated)
-    if wrong is None:
-        return []
-    return [
-        f"the ground truth's area cannot be right for {int(wrong.sum()):,} of {len(wrong):,} objects "
-        f"({_first_size(objects, wrong, scenes)}), and it decides their size level: correct it, or {_SIZE_BY_BOX}"
-    ]
+def find_warnings(data: DetectionSet, protocol: Protocol) -> list[str]:
+    """What looks wrong but is scored as it is. COCO's protocols use any `area`, so that they equal pycocotools."""
+    gt = data.gt
+    if not protocol.takes_annotations_as_given or not gt.has_sizes:
+        return list(data.warnings)
+    has_area = gt.is_sized_by(SizeSource.AREA)
+    is_wrong = (has_area & is_oversized(gt)) | _are_placeholders(gt, has_area)
+    if not is_wrong.any():
+        return list(data.warnings)
+    warning = (
+        f"the ground truth's area cannot be right for {int(is_wrong.sum()):,} of {len(gt):,} objects "
+        f"({_first_size(data, gt, is_wrong)}), and it decides their size level: correct it, or {_SIZE_BY_BOX}"
+    )
+    return [*data.warnings, warning]
 
 
-def _first_size(rows: Detections | Objects, chosen: Tensor, scenes: Scenes) -> str:
-    row = int(where_true(chosen)[0])
-    width, height = (side.item() for side in rows.boxes.between(row, row + 1).sides())
-    pixels = 0.0 if rows.pixels is None else rows.pixels[row].item()
-    return f"in image {scenes.names[int(rows.image[row])]}, {pixels:,.8g} pixels for a {width:g}×{height:g} box"
+def _first_size(data: DetectionSet, instances: Instances, mask: Tensor) -> str:
+    row = first_row(mask)
+    width, height = (side[row].item() for side in instances.geometry.sides())
+    pixels = instances.pixels[row].item()
+    return f"in image {data.image_of(instances, row)}, {pixels:,.8g} pixels for a {width:g}×{height:g} box"
 
 
-def _misplaced_pixels(scenes: Scenes) -> str | None:
+def _misplaced_pixels(data: DetectionSet) -> str | None:
     """Masks or maps at another scale than the boxes, or maps whose values belong to other objects."""
     # Some models draw masks that have little to do with their boxes, so predictions get more leeway.
-    for rows, noun, tolerated in ((scenes.objects, "objects", 0.2), (scenes.detections, "predictions", 0.5)):
-        if rows.misplaced is None or rows.source is None:
+    for instances, noun, tolerated in ((data.gt, "objects", 0.2), (data.pred, "predictions", 0.5)):
+        if "misplaced" not in instances.columns:
             continue
-        measured = (rows.source == int(SizeSource.MASK)) | (rows.source == int(SizeSource.MAP))
-        misplaced = rows.misplaced & measured
-        if misplaced.sum() > tolerated * measured.sum():
+        is_misplaced = instances.columns["misplaced"]
+        measured = int((instances.is_sized_by(SizeSource.MASK) | instances.is_sized_by(SizeSource.MAP)).sum())
+        if is_misplaced.sum() > tolerated * measured:
             return (
-                f"the pixels of {int(misplaced.sum()):,} of {int(measured.sum()):,} {noun} lie outside their box "
-                f"({_first_size(rows, misplaced, scenes)}): masks and maps must have the size of the image that the "
-                "boxes refer to, and a map must hold the values that object_ids or --map-values say"
+                f"the pixels of {int(is_misplaced.sum()):,} of {measured:,} {noun} lie outside their box "
+                f"({_first_size(data, instances, is_misplaced)}): masks and maps must have the size of the image "
+                "that the boxes refer to, and a map must hold the values that object_ids or --map-values say"
             )
     return None
 
 
-def _placeholders(rows: Detections | Objects, stated: Tensor) -> Tensor | None:
-    """The rows with one pixel at most in a box of 16 or more, if most of the `stated` rows with such a box are so."""
-    if rows.pixels is None:
-        return None
-    judged = stated & (rows.boxes.area() >= 16)
-    empty = judged & (rows.pixels <= 1)
-    return empty if 2 * empty.sum() > judged.sum() else None
+def _are_placeholders(instances: Instances, is_stated: Tensor) -> Tensor:
+    """The rows with one pixel at most in a box of 16 or more, if most of the stated rows with such a box are so."""
+    is_judged = is_stated & (instances.geometry.area() >= 16)
+    is_empty = is_judged & (instances.pixels <= 1)
+    return is_empty & (2 * is_empty.sum() > is_judged.sum())
 
 
-def _placeholder_sizes(scenes: Scenes, by_pixels: bool) -> str | None:
+def _placeholder_sizes(data: DetectionSet, protocol: Protocol) -> str | None:
     """An `area` of zeros or of shares of the image, or masks that are empty."""
-    for rows, noun in ((scenes.objects, "objects"), (scenes.detections, "predictions")):
-        if rows.source is None:
+    for instances, noun in ((data.gt, "objects"), (data.pred, "predictions")):
+        if not instances.has_sizes:
             continue
-        stated = rows.source != int(SizeSource.BOX)
-        if not by_pixels:
-            stated &= rows.source != int(SizeSource.AREA)
-        if (empty := _placeholders(rows, stated)) is not None:
+        is_stated = ~instances.is_sized_by(SizeSource.BOX)
+        if protocol.takes_annotations_as_given:
+            is_stated &= ~instances.is_sized_by(SizeSource.AREA)
+        is_placeholder = _are_placeholders(instances, is_stated)
+        if is_placeholder.any():
             return (
                 f"the area or mask of most {noun} has no more than one pixel, like a placeholder or a share of the "
-                f"image ({_first_size(rows, empty, scenes)}): give it in pixels, or {_SIZE_BY_BOX}"
+                f"image ({_first_size(data, instances, is_placeholder)}): give it in pixels, or {_SIZE_BY_BOX}"
             )
     return None
 
 
-def _normalised_boxes(scenes: Scenes) -> str | None:
-    corners = scenes.detections.boxes.corners
+def _normalised_boxes(data: DetectionSet) -> str | None:
+    bounds = data.pred.geometry.bounds()
     # A model's raw boxes overshoot the image a little.
-    if len(corners) and corners.max() > 0 and (corners <= 1.01).double().mean() > 0.75 and corners.max() < 2:
+    if len(bounds) and 0 < bounds.max() < 2 and (bounds <= 1.01).double().mean() > 0.75:
         return "the predicted boxes lie within 0…1: give them in pixels (in a text file, name the columns with n)"
     return None
 
 
-def _overrunning_boxes(scenes: Scenes) -> str | None:
+def _overrunning_boxes(data: DetectionSet) -> str | None:
     """Only where the images' sizes are known."""
-    sizes = scenes.image_sizes
-    if sizes is None or len(scenes.detections.label) < 20:
+    sizes = data.image_sizes
+    if sizes is None or len(data.pred) < 20:
         return None
 
-    def share_overrunning(rows: Detections | Objects) -> float:
-        ends = rows.boxes.corners[:_SAMPLE, 2:].cpu()
-        overruns = (ends > 1.15 * sizes[rows.image[:_SAMPLE].cpu()]).any(1)
+    def share_overrunning(instances: Instances) -> float:
+        ends = instances.geometry.select(slice(_SAMPLE)).bounds()[:, 2:].cpu()
+        overruns = (ends > 1.15 * sizes[instances.image[:_SAMPLE].cpu()]).any(1)
         return int(overruns.sum()) / max(len(overruns), 1)
 
-    if share_overrunning(scenes.detections) <= 0.2 + 4 * share_overrunning(scenes.objects):
+    if share_overrunning(data.pred) <= 0.2 + 4 * share_overrunning(data.gt):
         return None
     return (
         "many predicted boxes end far outside their image: are they x1 y1 x2 y2 where x y w h is expected, "
@@ -131,24 +130,21 @@ def _overrunning_boxes(scenes: Scenes) -> str | None:
     )
 
 
-def _misread_predictions(scenes: Scenes, class_names: Mapping[int, str]) -> str | None:
+def _misread_predictions(data: DetectionSet, class_names: Mapping[int, str]) -> str | None:
     """Would the most confident predictions be good ones in another box format, or under other class numbers?
 
     An untrained model passes: its most confident boxes are not on objects, or its wrong classes follow no rule.
     """
-    predictions, objects = _confident_sample(scenes)
-    enough = _MIN_OBJECTS + (len(predictions.label) - _MIN_OBJECTS) / 4  # all of a few, or a quarter of many
-
-    def located(corners: Tensor) -> list[tuple[int, int]]:
-        return _true_and_predicted_labels(predictions._replace(boxes=Boxes(corners)), objects, len(scenes.names))
-
-    pairs = located(predictions.boxes.corners)
-    for assumed, actual in permutations(BOX_FORMATS, 2):
-        reread = to_corners(from_corners(predictions.boxes.corners, assumed), actual)
-        if len(located(reread)) >= max(enough, 4 * (len(pairs) + _MIN_OBJECTS)):
+    pred, gt = _confident_sample(data)
+    enough = _MIN_OBJECTS + max(len(pred) - _MIN_OBJECTS, 0) / 4  # all of a few, or a quarter of many
+    pairs = _true_and_predicted_labels(pred, gt, data.images)
+    for assumed, actual in permutations(BOX_FORMATS if isinstance(pred.geometry, Boxes) else (), 2):
+        reread = Boxes(to_corners(from_corners(pred.geometry.bounds(), assumed), actual))
+        located = len(_true_and_predicted_labels(replace(pred, geometry=reread), gt, data.images))
+        if located >= max(enough, 4 * (len(pairs) + _MIN_OBJECTS)):
             return f"the predicted boxes were read as {assumed}, but they fit the objects only as {actual}"
 
-    moved = _renumbered_classes(pairs) if len(pairs) >= max(enough, _MIN_OBJECTS) else []
+    moved = _renumbered_classes(pairs) if len(pairs) >= enough else []
     if not moved:
         return None
     names = [[class_names.get(label, str(label)) for label in pair] for pair in moved[:3]]
@@ -160,25 +156,23 @@ def _misread_predictions(scenes: Scenes, class_names: Mapping[int, str]) -> str 
     )
 
 
-def _confident_sample(scenes: Scenes) -> tuple[Detections, Objects]:
+def _confident_sample(data: DetectionSet) -> tuple[Instances, Instances]:
     """The objects of some images, and as many of those images' predictions, the most confident ones."""
-    step = 1 + len(scenes.objects.label) // _SAMPLE
-    objects = scenes.objects.select(where_true((scenes.objects.image % step == 0) & ~scenes.objects.crowd))
-    rows = where_true(scenes.detections.image % step == 0)
-    best = scenes.detections.score[rows].topk(min(len(rows), len(objects.label))).indices
-    return scenes.detections.select(rows[best].sort().values), objects
+    step = 1 + len(data.gt) // _SAMPLE
+    gt = data.gt.select(where_true((data.gt.image % step == 0) & ~data.gt.is_crowd))
+    rows = where_true(data.pred.image % step == 0)
+    most_confident = data.pred.score[rows].topk(min(len(rows), len(gt))).indices
+    return data.pred.select(rows[most_confident].sort().values), gt
 
 
-def _true_and_predicted_labels(predictions: Detections, objects: Objects, images: int) -> list[tuple[int, int]]:
-    """For each object with a good box of any class: its label, and that box's. Its own class is preferred."""
-    classless = [rows._replace(label=torch.zeros_like(rows.label)) for rows in (predictions, objects)]
-    pairs = find_overlaps(classless[0], classless[1], images, 1, 0.5)  # type: ignore[arg-type]
-    pairs = pairs.select(predictions.score[pairs.detection].argsort(stable=True))
-    true = objects.label[pairs.object].tolist()
-    predicted = predictions.label[pairs.detection].tolist()
-    labels = list(zip(pairs.object.tolist(), zip(true, predicted, strict=True), strict=True))
-    own_class = {row: pair for row, pair in labels if pair[0] == pair[1]}
-    return list((dict(labels) | own_class).values())
+def _true_and_predicted_labels(pred: Instances, gt: Instances, images: int) -> list[tuple[int, int]]:
+    """For each object with a good box of any class: its label, and its own or else the most confident box's."""
+    pairs = find_overlaps(pred, gt, images, 0.5)
+    pairs = pairs.select(pred.score[pairs.pred].argsort(stable=True))
+    labels = zip(gt.label[pairs.gt].tolist(), pred.label[pairs.pred].tolist(), strict=True)
+    by_object = list(zip(pairs.gt.tolist(), labels, strict=True))
+    own_class = {row: (true, predicted) for row, (true, predicted) in by_object if true == predicted}
+    return list((dict(by_object) | own_class).values())
 
 
 def _renumbered_classes(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -1,120 +1,169 @@
-"""The settings of a detection evaluation, and the three protocols' defaults."""
+"""The rules of a detection evaluation as plain data, and the presets that `protocol=` names."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from aircraft_torch.detection.levels import Level, LevelsArgument, parse_levels
+from aircraft_torch.detection.sizes import AREA_FIRST, PIXELS_FIRST, SizeRule
 from aircraft_torch.errors import InputError, LimitError
 
 MAX_THRESHOLDS = 100
 
-# pycocotools' own values. The ninth is 0.8999999999999999, which torch.linspace does not give.
-_COCO_THRESHOLDS = np.linspace(0.5, 0.95, 10).tolist()
-_DEFAULTS: dict[str, tuple[LevelsArgument, list[float], list[int]]] = {
-    "pixel": ([64, 256, 1024, 9216], [0.5], []),
-    "coco": (
-        {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, math.inf)},
-        _COCO_THRESHOLDS,
-        [1, 10, 100],
-    ),
-    "aitod": (
-        {"verytiny": (0, 64), "tiny": (64, 256), "small": (256, 1024), "medium": (1024, math.inf)},
-        _COCO_THRESHOLDS,
-        [1, 100, 1500],
-    ),
-}
-
 
 @dataclass(frozen=True)
 class Protocol:
-    """A protocol's name, with its levels, IoU thresholds and rising caps on detections."""
+    """Everything in which two benchmarks' rules differ. The engine reads these fields, and never the name."""
 
     name: str
-    levels: tuple[Level, ...]
-    thresholds: tuple[float, ...]
-    caps: tuple[int, ...]
 
-    @classmethod
-    def create(
-        cls,
-        name: str = "pixel",
-        levels: LevelsArgument | None = None,
-        iou_thresholds: float | Sequence[float] | None = None,
-        max_detections: int | Sequence[int] | None = None,
-    ) -> "Protocol":
-        """Check the arguments, and fill in the protocol's defaults."""
-        if name not in _DEFAULTS:
-            raise InputError(f"protocol must be one of {', '.join(_DEFAULTS)}, not {name!r}")
-        usual_levels, usual_thresholds, usual_caps = _DEFAULTS[name]
-        return cls(
-            name,
-            parse_levels(usual_levels if levels is None else levels),
-            _parse_thresholds(usual_thresholds if iou_thresholds is None else iou_thresholds, name),
-            tuple(usual_caps) if max_detections is None else _parse_caps(max_detections),
-        )
+    # The three settings that users may replace.
+    levels: tuple[Level, ...]
+    iou_thresholds: tuple[float, ...]
+    max_detections: tuple[int, ...]  # rising limits for each image and class, or none
+
+    # Matching.
+    threshold_is_inclusive: bool  # an IoU equal to the threshold is a match
+    allows_second_choice: bool  # a prediction whose best object is taken may take its next best
+    difficult_is_shared: bool  # any number of predictions may match one difficult object
+    matches_each_level: bool  # each size level is matched anew, and ignores the objects of other levels
+
+    # Sizes.
+    size_rule: SizeRule
+    levels_are_closed: bool  # a level includes both ends; otherwise sizes are rounded and its upper end is open
+    scales_boxes_by_fill: bool  # a false positive without a pixel count takes its area times its class's fill
+    takes_annotations_as_given: bool  # a wrong `area` or a repeated row is only a warning, to equal another tool
+
+    # Scores.
+    merges_equal_scores: bool  # predictions with one score are one point of the precision-recall curve
+    recall_points: tuple[float, ...] | None  # AP is the mean precision at these even steps, or else the exact area
+    reports_single_limit: bool  # there is a key `mar_<max_detections>` even if there is only one limit
 
     def __post_init__(self) -> None:
-        taken = {"all", *map(str, (*self.headline_thresholds, *self.reported_caps))}
+        taken = {"all", *map(str, (*self.headline_thresholds, *self.reported_limits))}
         for level in self.levels:
             if level.name in taken:
-                raise InputError(
-                    f"the level name {level.name!r} is taken by a threshold, a cap or the whole: rename it"
-                )
+                raise InputError(f"a size level cannot be called {level.name!r}, since another result has that name")
 
     @property
-    def by_pixels(self) -> bool:
-        """Whether the pixel-level rules apply, and not COCO's."""
-        return self.name == "pixel"
-
-    @property
-    def floors(self) -> list[float]:
-        """The least IoU that passes each threshold: "pixel" asks for more than it, COCO for at least as much."""
-        return [math.nextafter(t, math.inf) if self.by_pixels else min(t, 1 - 1e-10) for t in self.thresholds]
+    def min_ious(self) -> list[float]:
+        """The lowest IoU that passes each threshold."""
+        if self.threshold_is_inclusive:
+            return [min(threshold, 1 - 1e-10) for threshold in self.iou_thresholds]  # pycocotools' allowance at 1
+        return [math.nextafter(threshold, math.inf) for threshold in self.iou_thresholds]
 
     def describe_thresholds(self) -> str:
-        """The thresholds in a few words."""
-        first, count = self.thresholds[0], len(self.thresholds)
-        rule = f"IoU {'>' if self.by_pixels else '≥'} {first:g}"
+        """The IoU thresholds in a few words."""
+        rule = f"IoU {'≥' if self.threshold_is_inclusive else '>'} {self.iou_thresholds[0]:g}"
+        count = len(self.iou_thresholds)
         return rule if count == 1 else f"mean of {count} IoU thresholds, counts at {rule}"
 
     @property
     def headline_thresholds(self) -> dict[int, int]:
         """Which of `map_50` and `map_75` exist, each with the index of its threshold."""
-        return {p: i for p in (50, 75) for i, t in enumerate(self.thresholds) if abs(t - p / 100) < 1e-9}
+        return {
+            percent: index
+            for percent in (50, 75)
+            for index, threshold in enumerate(self.iou_thresholds)
+            if abs(threshold - percent / 100) < 1e-9
+        }
 
     @property
-    def reported_caps(self) -> tuple[int, ...]:
-        """The caps that get a `mar_<cap>` key."""
-        return () if self.by_pixels and len(self.caps) == 1 else self.caps
+    def reported_limits(self) -> tuple[int, ...]:
+        """The values of `max_detections` that get a `mar_<limit>` key."""
+        return self.max_detections if self.reports_single_limit or len(self.max_detections) > 1 else ()
 
 
-def _listed(values: Any) -> list[Any]:
+_PIXEL = Protocol(
+    name="pixel",
+    levels=parse_levels([64, 256, 1024, 9216]),
+    iou_thresholds=(0.5,),
+    max_detections=(),
+    threshold_is_inclusive=False,
+    allows_second_choice=False,
+    difficult_is_shared=True,
+    matches_each_level=False,
+    size_rule=PIXELS_FIRST,
+    levels_are_closed=False,
+    scales_boxes_by_fill=True,
+    takes_annotations_as_given=False,
+    merges_equal_scores=True,
+    recall_points=None,
+    reports_single_limit=False,
+)
+# The thresholds and recalls are NumPy's, as in pycocotools. The ninth threshold is 0.8999999999999999.
+_COCO = Protocol(
+    name="coco",
+    levels=parse_levels({"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, math.inf)}),
+    iou_thresholds=tuple(np.linspace(0.5, 0.95, 10).tolist()),
+    max_detections=(1, 10, 100),
+    threshold_is_inclusive=True,
+    allows_second_choice=True,
+    difficult_is_shared=False,
+    matches_each_level=True,
+    size_rule=AREA_FIRST,
+    levels_are_closed=True,
+    scales_boxes_by_fill=False,
+    takes_annotations_as_given=True,
+    merges_equal_scores=False,
+    recall_points=tuple(np.linspace(0, 1, 101).tolist()),
+    reports_single_limit=True,
+)
+_AITOD = replace(
+    _COCO,
+    name="aitod",
+    levels=parse_levels({"verytiny": (0, 64), "tiny": (64, 256), "small": (256, 1024), "medium": (1024, math.inf)}),
+    max_detections=(1, 100, 1500),
+)
+PRESETS = {preset.name: preset for preset in (_PIXEL, _COCO, _AITOD)}
+
+
+def create_protocol(
+    name: str,
+    levels: LevelsArgument | None = None,
+    iou_thresholds: float | Sequence[float] | None = None,
+    max_detections: int | Sequence[int] | None = None,
+) -> Protocol:
+    """A preset with the settings that a user gave, once they are checked."""
+    if name not in PRESETS:
+        raise InputError(f"protocol must be one of {', '.join(PRESETS)}, not {name!r}")
+    preset = PRESETS[name]
+    return replace(
+        preset,
+        levels=preset.levels if levels is None else parse_levels(levels),
+        iou_thresholds=preset.iou_thresholds if iou_thresholds is None else _parse_thresholds(iou_thresholds, preset),
+        max_detections=preset.max_detections if max_detections is None else _parse_limits(max_detections),
+    )
+
+
+def _as_list(values: Any) -> list[Any]:
     """Plain numbers. A float32 becomes the decimal that it was written as: its 0.6 is a little more than 0.6."""
-    values = values.cpu().numpy() if isinstance(values, Tensor) else values
-    many = isinstance(values, Sequence) and not isinstance(values, str)
-    items = list(values) if many else list(values.flat) if isinstance(values, np.ndarray) else [values]
+    if isinstance(values, Tensor):
+        values = values.cpu().numpy()
+    if isinstance(values, np.ndarray):
+        values = list(values.flat)
+    items = values if isinstance(values, Sequence) and not isinstance(values, str) else [values]
     return [float(str(v)) if isinstance(v, np.floating) else int(v) if isinstance(v, np.integer) else v for v in items]
 
 
-def _parse_thresholds(values: float | Sequence[float], protocol: str) -> tuple[float, ...]:
-    thresholds = _listed(values)
+def _parse_thresholds(values: float | Sequence[float], preset: Protocol) -> tuple[float, ...]:
+    thresholds = _as_list(values)
     if len(thresholds) > MAX_THRESHOLDS:
         raise LimitError(f"{len(thresholds):,} IoU thresholds are past the limit of {MAX_THRESHOLDS}")
-    useless, span = (1, "0 <= t < 1") if protocol == "pixel" else (0, "0 < t <= 1")
+    useless = 0 if preset.threshold_is_inclusive else 1
     if not thresholds or not all(isinstance(t, int | float) and 0 <= t <= 1 and t != useless for t in thresholds):
-        raise InputError(f"iou_thresholds must be numbers with {span}, not {values!r}")
+        raise InputError(f"iou_thresholds must be numbers from 0 to 1, other than {useless}, not {values!r}")
     if len(set(thresholds)) < len(thresholds):
         raise InputError(f"iou_thresholds holds a value twice: {values!r}")
     return tuple(map(float, thresholds))
 
 
-def _parse_caps(values: int | Sequence[int]) -> tuple[int, ...]:
-    caps = _listed(values)
-    if not caps or not all(isinstance(cap, int) and cap > 0 for cap in caps):
+def _parse_limits(values: int | Sequence[int]) -> tuple[int, ...]:
+    limits = _as_list(values)
+    if not limits or not all(isinstance(limit, int) and limit > 0 for limit in limits):
         raise InputError(f"max_detections must be a positive integer or a list of them, not {values!r}")
-    return tuple(sorted(set(caps)))
+    return tuple(sorted(set(limits)))

@@ -1,113 +1,141 @@
-"""Faults in the values of a detection set. Each error names an image that has the fault."""
+"""Values that cannot be right. Each error names an image that has one."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import torch
 from torch import Tensor
 
-from aircraft_torch.detection.geometry.boxes import Boxes
-from aircraft_torch.detection.instances import Detections, Objects, Scenes, SizeSource
+from aircraft_torch.detection.instances import DetectionSet, Instances, SizeSource
+from aircraft_torch.detection.protocol import Protocol
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.tensors import chunk_rows, send, where_true
 
 
-def check_scenes(scenes: Scenes, *, by_pixels: bool, labels: Collection[int] | None = None, whole: bool = True) -> None:
-    """Raise an `InputError` for the first fault.
+def validate(
+    data: DetectionSet, protocol: Protocol, labels: Collection[int] | None = None, is_whole_set: bool = True
+) -> None:
+    """Raise an `InputError` for the first invalid value.
 
     Args:
-        scenes: the set to check.
-        by_pixels: also check that each `area` fits its box.
+        data: the set to check.
+        protocol: says whether a wrong `area` is an error.
         labels: the labels that may occur, if a class list was declared.
-        whole: this is the whole set. One batch is too small a sample for the checks that judge by a majority.
+        is_whole_set: False for one batch, which is too small a sample for the checks that judge by a majority.
     """
-    detections, objects, names = scenes[:3]
-    for rows, side in ((detections, "a predicted"), (objects, "a true")):
-        if rows.label.shape[0]:
-            _check_rows(rows, side, names, labels)
-    # COCO's protocols take an `area` as it is, so that they give pycocotools' number. `area_warnings` reports it.
-    is_checked = True if by_pixels else objects.source != int(SizeSource.AREA)
-    _check_counts(objects, too_large(objects.pixels, objects.boxes) & is_checked, "an object", names)
-    if by_pixels and detections.pixels is not None and detections.source is not None:
-        spills, drawn = too_large(detections.pixels, detections.boxes), detections.source == int(SizeSource.MASK)
-        # Some models draw a mask that spills far out of its box. Only when most do is the scale wrong.
-        excused = not whole or 2 * (spills & drawn).sum() <= drawn.sum()
-        _check_counts(detections, spills & ~drawn if excused else spills, "a prediction", names)
-    if whole:
-        _check_units(objects, names)
-        _check_presence(objects, names)
+    for instances, side in ((data.pred, "a predicted"), (data.gt, "a ground-truth")):
+        if len(instances):
+            _check_shapes(data, instances, side)
+            _check_numbers(data, instances, side)
+            _check_labels(data, instances, side, labels)
+
+    if data.gt.has_sizes:
+        is_invalid = is_oversized(data.gt)
+        if protocol.takes_annotations_as_given:
+            is_invalid &= ~data.gt.is_sized_by(SizeSource.AREA)
+        _check_oversized(data, data.gt, is_invalid, "an object")
+    if data.pred.has_sizes:
+        # Some models draw a mask that reaches far out of its box. Only if most masks do is their scale wrong.
+        is_invalid = is_oversized(data.pred)
+        has_mask = data.pred.is_sized_by(SizeSource.MASK)
+        if not is_whole_set or 2 * (is_invalid & has_mask).sum() <= has_mask.sum():
+            is_invalid &= ~has_mask
+        _check_oversized(data, data.pred, is_invalid, "a prediction")
+    if is_whole_set and len(data.gt):
+        _check_units(data)
+        _check_presence_in_maps(data)
 
 
-def _first(rows: Detections | Objects, faulty: Tensor, names: Sequence[str]) -> tuple[int, str]:
-    row = int(where_true(faulty)[0])
-    return row, f"image {names[int(rows.image[row])]}"
+def is_oversized(instances: Instances) -> Tensor:
+    """The sizes that are more than twice the pixels of their box, once that is grown by one pixel on each side."""
+    width, height = instances.geometry.sides()
+    return instances.pixels > (width + 2).mul_(height + 2).mul_(2)
 
 
-def _is_a_size(values: Tensor) -> bool:
+def is_absent_from_map(gt: Instances) -> Tensor:
+    """The objects whose map does not hold their value."""
+    return gt.is_sized_by(SizeSource.MAP) & (gt.pixels == 0)
+
+
+def first_row(mask: Tensor) -> int:
+    """The first row at which a mask holds."""
+    return int(where_true(mask)[0])
+
+
+def _first_invalid_size(values: Tensor) -> int | None:
+    """The first row that is negative, infinite or NaN."""
     low, high = values.aminmax()  # NaN spreads to both
-    return low.item() >= 0 and high.item() < math.inf
+    if low.item() >= 0 and high.item() < math.inf:
+        return None
+    return first_row(~(values.isfinite() & (values >= 0)))
 
 
-def _check_rows(rows: Detections | Objects, side: str, names: Sequence[str], labels: Collection[int] | None) -> None:
-    step = 8 * chunk_rows(rows.label)
-    for start in range(0, rows.label.shape[0], step):
-        boxes = rows.boxes.between(start, start + step)
-        may_overflow = boxes.corners.dtype == torch.float64
-        for extent in (*boxes.sides(), boxes.area()) if may_overflow else boxes.sides():
-            if not _is_a_size(extent):
-                row = int(where_true(~(extent.isfinite() & (extent >= 0)))[0])
+def _check_shapes(data: DetectionSet, instances: Instances, side: str) -> None:
+    step = 8 * chunk_rows(instances.label)
+    for start in range(0, len(instances), step):
+        shapes = instances.geometry.select(slice(start, start + step))
+        extents = list(shapes.sides())
+        if extents[0].dtype == torch.float64:  # only then can an area overflow
+            extents.append(shapes.area())
+        for extent in extents:
+            if (row := _first_invalid_size(extent)) is not None:
                 cause = "has x2 < x1 or y2 < y1 (is the box format right?)" if extent[row] < 0 else "is NaN or infinite"
-                image = names[int(rows.image[start + row])]
-                raise InputError(f"image {image}: {side} box {cause}: its corners are {boxes.corners[row].tolist()}")
-    if isinstance(rows, Detections) and math.isnan(rows.score.max()):
-        raise InputError(f"{_first(rows, rows.score.isnan(), names)[1]}: a score is NaN")
-    if rows.pixels is not None and not _is_a_size(rows.pixels):
-        row, image = _first(rows, ~(rows.pixels.isfinite() & (rows.pixels >= 0)), names)
-        raise InputError(f"{image}: {side} area is {rows.pixels[row].item()}, which is not a number of pixels")
+                image = data.image_of(instances, start + row)
+                raise InputError(f"image {image}: {side} box {cause}: its corners are {shapes.bounds()[row].tolist()}")
 
-    low, high = (int(bound) for bound in rows.label.aminmax())
+
+def _check_numbers(data: DetectionSet, instances: Instances, side: str) -> None:
+    if "score" in instances.columns and math.isnan(instances.score.max()):
+        raise InputError(f"image {data.image_of(instances, first_row(instances.score.isnan()))}: a score is NaN")
+    if instances.has_sizes and (row := _first_invalid_size(instances.pixels)) is not None:
+        area = instances.pixels[row].item()
+        raise InputError(f"image {data.image_of(instances, row)}: {side} area is {area}, which is no number of pixels")
+
+
+def _check_labels(data: DetectionSet, instances: Instances, side: str, labels: Collection[int] | None) -> None:
+    low, high = (int(bound) for bound in instances.label.aminmax())
     if low < 0:
-        raise InputError(f"{_first(rows, rows.label == low, names)[1]}: {side} label is {low}, out of range below 0")
-    if labels is not None and (high >= len(labels) or any(label not in labels for label in range(high + 1))):
-        unknown = ~torch.isin(rows.label, send(list(labels), rows.label.device))
-        if unknown.any():
-            row, image = _first(rows, unknown, names)
-            raise InputError(f"{image}: {side} label is {int(rows.label[row])}, out of the range of class_names")
-
-
-def _check_units(objects: Objects, names: Sequence[str]) -> None:
-    if objects.label.shape[0]:
-        low, high = (bound.item() for bound in objects.boxes.corners.aminmax())
-        if low >= -0.01 and high <= 1.01:  # normalised boxes overshoot a little when they are rounded
-            raise InputError(
-                f"image {names[int(objects.image[0])]}: the true boxes here and in every other image lie within 0…1, "
-                "so they look normalised: give them in pixels"
-            )
-
-
-def _check_presence(objects: Objects, names: Sequence[str]) -> None:
-    mapped = objects.source == int(SizeSource.MAP)
-    absent = objects.absent
-    if 2 * int(absent.sum()) > int(mapped.sum()):
+        image = data.image_of(instances, first_row(instances.label == low))
+        raise InputError(f"image {image}: {side} label is {low}, but labels cannot be negative")
+    if labels is None or (high < len(labels) and all(label in labels for label in range(high + 1))):
+        return
+    is_unknown = ~torch.isin(instances.label, send(list(labels), instances.label.device))
+    if is_unknown.any():
+        row = first_row(is_unknown)
+        label = int(instances.label[row])
         raise InputError(
-            f"{_first(objects, absent, names)[1]}: an object is absent from its map, as "
-            f"{int(absent.sum()):,} of {int(mapped.sum()):,} are: give the values that the maps really hold "
-            "(object_ids, or --map-values)"
+            f"image {data.image_of(instances, row)}: {side} label is {label}, out of the range of class_names"
         )
 
 
-def too_large(pixels: Tensor, boxes: Boxes) -> Tensor:
-    """The counts that are more than twice the pixels of their box, grown by one pixel on each side."""
-    width, height = boxes.sides()
-    return pixels > (width + 2).mul_(height + 2).mul_(2)
-
-
-def _check_counts(rows: Detections | Objects, faulty: Tensor, what: str, names: Sequence[str]) -> None:
-    if rows.pixels is not None and faulty.any():
-        row, image = _first(rows, faulty, names)
-        width, height = (side[row].item() for side in rows.boxes.sides())
+def _check_oversized(data: DetectionSet, instances: Instances, is_invalid: Tensor, noun: str) -> None:
+    if is_invalid.any():
+        row = first_row(is_invalid)
+        width, height = (side[row].item() for side in instances.geometry.sides())
         raise InputError(
-            f"{image}: {what} counts {rows.pixels[row].item():,.0f} pixels, far more than its {width:g}×{height:g} box "
-            "can hold. The area is wrong or stale, or the map has other ids or another scale: correct it, or size "
-            "by box (leave out area, masks and maps, or pass --size-by box)"
+            f"image {data.image_of(instances, row)}: {noun} counts {instances.pixels[row].item():,.0f} pixels, far "
+            f"more than its {width:g}×{height:g} box can hold. The area is wrong or out of date, or the map has other "
+            "ids or another scale: correct it, or size by box (leave out area, masks and maps, or pass --size-by box)"
+        )
+
+
+def _check_units(data: DetectionSet) -> None:
+    low, high = (bound.item() for bound in data.gt.geometry.bounds().aminmax())
+    if low >= -0.01 and high <= 1.01:  # normalised boxes overshoot a little when they are rounded
+        raise InputError(
+            f"image {data.image_of(data.gt, 0)}: the ground-truth boxes here and in every other image lie within 0…1, "
+            "so they look normalised: give them in pixels"
+        )
+
+
+def _check_presence_in_maps(data: DetectionSet) -> None:
+    if "misplaced" not in data.gt.columns:  # no map or mask was measured
+        return
+    is_absent = is_absent_from_map(data.gt)
+    absent = int(is_absent.sum())
+    mapped = int(data.gt.is_sized_by(SizeSource.MAP).sum())
+    if 2 * absent > mapped:
+        raise InputError(
+            f"image {data.image_of(data.gt, first_row(is_absent))}: an object is absent from its map, as {absent:,} of "
+            f"{mapped:,} are: give the values that the maps really hold (object_ids, or --map-values)"
         )

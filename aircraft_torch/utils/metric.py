@@ -22,7 +22,9 @@ Self = TypeVar("Self", bound="RecordingMetric")
 class RecordingMetric(Metric):
     """A metric whose `update` appends to columns, and whose `compute` does all the work.
 
-    It replaces the parts of `torchmetrics.Metric` that are unsafe for such state; each method says why.
+    It replaces the parts of `torchmetrics.Metric` that are unsafe for such state, and each method says why. Some of
+    them are private. This is the only module that touches those, and a test fails if torchmetrics changes them.
+    Attributes are set through `__dict__` where it matters, since `nn.Module.__setattr__` is slow.
 
     Args:
         columns: the name, type and row shape of each column.
@@ -54,12 +56,15 @@ class RecordingMetric(Metric):
     def _record(self, columns: Mapping[str, Tensor]) -> None:
         """Append checked copies. Called once, last, so that a failed update leaves the state as it was."""
         for name, values in columns.items():
+            if values.requires_grad:
+                values = values.detach()
             self.__dict__[name].append(values.cpu() if self.compute_on_cpu else values)
 
     def _column(self, name: str) -> Tensor:
         """All that a column holds, on the device that computes. Apple's has no float64, so the CPU stands in."""
         device = torch.device("cpu") if self.compute_on_cpu or self.device.type == "mps" else self.device
-        parts, (dtype, row) = self.__dict__[name], self._columns[name]
+        parts = self.__dict__[name]
+        dtype, row = self._columns[name]
         if not parts:
             return torch.empty((0, *row), dtype=dtype, device=device)
         if self.compute_on_cpu:  # a move or a merge may have left some parts on the device
@@ -92,12 +97,7 @@ class RecordingMetric(Metric):
         # The inherited wrapper costs a quarter of a small update. A refused batch is not counted.
         @functools.wraps(update)
         def wrapped(*args: Any, **kwargs: Any) -> None:
-            grad = torch.is_grad_enabled()
-            torch._C._set_grad_enabled(False)
-            try:
-                update(*args, **kwargs)
-            finally:
-                torch._C._set_grad_enabled(grad)
+            update(*args, **kwargs)
             self.__dict__["_update_count"] += 1
 
         return wrapped
@@ -123,7 +123,8 @@ class RecordingMetric(Metric):
         """Add a batch and return the value of that batch alone, at a cost that does not grow with the epoch."""
         if self._is_synced:
             raise TorchMetricsUserError("The metric is synced: call unsync() before forward().")
-        earlier, batch = self._copy_state_dict(), {name: list[Tensor]() for name in self._columns}
+        earlier = self._copy_state_dict()
+        batch: State = {name: [] for name in self._columns}
         self.__dict__.update(batch, _to_sync=self.dist_sync_on_step, _one_batch=True)
         try:
             self.update(*args, **kwargs)
@@ -158,8 +159,10 @@ class RecordingMetric(Metric):
         self._update_count += 1
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        state = {name: state_dict.pop(prefix + name) for name in self._defaults if prefix + name in state_dict}
-        if state:
+        # Older formats have other names, so every key of this module is taken, and not only today's.
+        keys = [key for key in state_dict if key.startswith(prefix)]
+        if keys:
+            state = {key.removeprefix(prefix): state_dict.pop(key) for key in keys}
             self.__dict__.update(self._checked(state), _update_count=1)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
@@ -167,13 +170,14 @@ class RecordingMetric(Metric):
         """A stored or merged state in today's format, if it has this metric's settings."""
         text = bytes(state["settings"].tolist()).decode() if "settings" in state else "another kind of metric"
         formats = [f"format {number + 1}, {self._settings}" for number in range(len(self._state_migrations) + 1)]
-        columns = {name: state[name] for name in self._columns if name in state}
-        for migrate in self._state_migrations[formats.index(text) :] if text in formats else ():
-            columns = migrate(columns)
-        if text not in formats or columns.keys() != self._columns.keys():
+        if text not in formats or len(state) == 1:
             raise InputError(f"this state was recorded with other settings: {text}, not {formats[-1]}")
+        columns = {name: parts for name, parts in state.items() if name != "settings"}
+        for migrate in self._state_migrations[formats.index(text) :]:
+            columns = migrate(columns)
+        # A state lacks the optional columns that were added after it was stored.
         device = "cpu" if self.compute_on_cpu else self.device
-        return {name: [part.to(device) for part in parts] for name, parts in columns.items()}
+        return {name: [part.to(device) for part in columns.get(name, [])] for name in self._columns}
 
     def _apply(self: Self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Self:
         # Follow the device and ignore the type: in bfloat16, a coordinate of 1023 would become 1024.

@@ -38,11 +38,15 @@ def falling(values: Tensor) -> Key:
 def order_by(*keys: Key) -> Tensor:
     """The stable order of rows by some keys, the most significant first."""
     rows = keys[0].values
-    row_bits, waiting, order = rows.shape[0].bit_length(), list(keys), None
+    row_bits = rows.shape[0].bit_length()
+    waiting = list(keys)
+    order = None
     while True:
-        words, used = positions(rows), row_bits
+        words = positions(rows)
+        used = row_bits
         while waiting and used < _WORD_BITS:
-            (values, bits), room = waiting.pop(), _WORD_BITS - used
+            values, bits = waiting.pop()
+            room = _WORD_BITS - used
             if bits > room:
                 waiting.append(Key(values >> room, bits - room))
                 values = values & ((1 << room) - 1)

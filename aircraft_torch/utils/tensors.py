@@ -1,4 +1,4 @@
-"""Gathers, ranges and runs: the vocabulary that replaces loops over images, classes and detections."""
+"""Gathers, ranges and runs: the operations that replace loops over images, classes and predictions."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ def send(values: ArrayLike, device: torch.device, dtype: DTypeLike = np.int64) -
 
 def numpy_can_read(values: Tensor) -> bool:
     """The values are on the host, and neither `torch.compile` nor `torch.func` is tracing them."""
-    return values.is_cpu and not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+    return values.is_cpu and not torch.compiler.is_compiling() and torch.func.debug_unwrap(values) is values
 
 
 def chunk_rows(like: Tensor) -> int:
@@ -72,8 +72,8 @@ def running_total(values: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
 
 def expand_ranges(starts: Tensor, lengths: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
     """For every member of every range: the range's index, and the member. A known `total` saves a host sync."""
-    owner = torch.repeat_interleave(lengths, output_size=total)
-    return owner, take(starts + lengths - lengths.cumsum(0), owner).add_(positions(owner))
+    index = torch.repeat_interleave(lengths, output_size=total)
+    return index, take(starts + lengths - lengths.cumsum(0), index).add_(positions(index))
 
 
 def run_starts(*columns: Tensor) -> Tensor:

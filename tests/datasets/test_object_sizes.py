@@ -74,7 +74,7 @@ def test_the_dataset_gives_the_sizes_of_the_files_route(protocol, maps, keys, wr
     metric = PixelLevelMAP(protocol)
     nothing = {"boxes": torch.zeros(0, 4), "scores": torch.zeros(0), "labels": torch.zeros(0, dtype=torch.int64)}
     metric.update([nothing] * 2, [target for _, target in SemanticMapDataset(images, truth, maps)])
-    assert metric.report().outcomes.objects.pixels.tolist() == expected.outcomes.objects.pixels.tolist()
+    assert metric.report().matches.gt.pixels.tolist() == expected.matches.gt.pixels.tolist()
 
 
 def test_an_area_column_of_text(tmp_path):

@@ -20,6 +20,7 @@ def check_report(metric, name, device):
     if device.type == "cuda":  # CUDA adds floats in no fixed order, so the last bits may differ.
         report = json.loads(json.dumps(report))
         reference = json.loads(json.dumps(reference), parse_float=lambda text: close(float(text)))
+    report["left_out"].pop("repeated_images")  # the sampler's padding
     assert report == reference
 
 

@@ -7,16 +7,30 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from aircraft_torch.detection.engine.matches import Matches
+from aircraft_torch.utils.tensors import where_true
+
 MIN_OBJECTS = 20
 _MIN_BIN_SPAN = 2**0.5
 
 
 class SizedObjects(NamedTuple):
-    """Ground-truth objects in order of size, and whether each was found. All three columns are `[N]`."""
+    """Ground-truth objects in order of size, and whether each was found. All columns are `[N]`."""
 
     pixels: NDArray[np.int64]
     found: NDArray[np.bool_]
     image: NDArray[np.int64]
+    label: NDArray[np.int64]
+
+    @classmethod
+    def of_matches(cls, matches: Matches, score: float) -> "SizedObjects":
+        """The objects that have to be found, at a confidence threshold. Sizes are rounded to whole pixels."""
+        gt = matches.gt
+        rows = where_true(gt.is_required)
+        rows = rows[gt.pixels[rows].argsort(stable=True)]
+        pixels = gt.pixels.round().clamp(max=2**62).long()
+        columns = pixels, matches.found_at[0] >= score, gt.image.long(), matches.class_labels[gt.label]
+        return cls(*(column[rows].cpu().numpy() for column in columns))
 
     @property
     def total(self) -> int:
@@ -25,7 +39,7 @@ class SizedObjects(NamedTuple):
 
     def select(self, rows: slice | NDArray[np.bool_]) -> "SizedObjects":
         """Some of the objects."""
-        return SizedObjects(self.pixels[rows], self.found[rows], self.image[rows])
+        return SizedObjects(self.pixels[rows], self.found[rows], self.image[rows], self.label[rows])
 
     def between(self, start: int, stop: int) -> "SizedObjects":
         """A range of the objects."""

@@ -1,8 +1,17 @@
-"""Average precision for every (level, threshold, class) at once.
+"""Average precision for every size level, IoU threshold and class at once.
 
-The curves are laid end to end, and only their true positives are visited. The false positives
-before one are the level's detections so far, less the few of them that matched: two running
-totals. Resampling the images changes the totals, and not the places at which they are read.
+A *curve* is the precision-recall curve of one (level, threshold, class). For a class with 4 objects:
+
+    rank        0     1     2     3     4
+    outcome     TP    FP    TP    TP    FP
+    precision   1/1         2/3   3/4         at each true positive
+    envelope    1           3/4   3/4         the best precision from there on      AP = (1 + 3/4 + 3/4) / 4
+
+All curves are laid end to end, and only their true positives are visited. The false positives before one are the
+level's predictions so far, less those of them that have a match: two running totals. Weighting the images changes
+these totals, but not the places at which they are read, so a resample needs no new matching.
+
+Shapes: L levels, T thresholds, C classes, N ranks, A attempts (see `Matches`), and H true positives on all curves.
 """
 
 from functools import cached_property
@@ -12,20 +21,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aircraft_torch.detection.engine.counting import Credit
-from aircraft_torch.detection.engine.ranking import Ranking
-from aircraft_torch.detection.instances import Detections, Objects
-from aircraft_torch.utils.tensors import (
-    positions,
-    run_starts,
-    running_total,
-    send,
-    take,
-    take_columns,
-    where_true,
-)
-
-_RECALL_GRID = np.linspace(0, 1, 101)
+from aircraft_torch.detection.engine.matches import Matches
+from aircraft_torch.utils.tensors import positions, run_starts, running_total, send, take, take_columns, where_true
 
 
 class Scores(NamedTuple):
@@ -39,140 +36,158 @@ class Scores(NamedTuple):
     fn: Tensor
 
 
-class _Tally(NamedTuple):
-    """A running total over ranks or claims. It may wrap around 32 bits; its differences, which are used, do not."""
+class _RunningTotal(NamedTuple):
+    """A count along all curves. It may wrap around 32 bits, but its differences, which are all that is used, do not."""
 
     through: Tensor  # in the shape of what is counted: up to and including each place
-    before: Tensor  # [L, T or 1, C], before each curve
-    within: Tensor  # the same shape, within each curve
+    before_curve: Tensor  # [L, T or 1, C]
+    in_curve: Tensor  # [L, T or 1, C]
 
 
 def class_mean(table: Tensor) -> Tensor:
-    """`[L]` means of an `[L, T, C]` table: over the classes that count, then over thresholds."""
+    """`[L]` means of an `[L, T, C]` table: over the classes that count, and then over the thresholds."""
     return table.nanmean(2).nanmean(1)
 
 
 class Curves:
-    """The precision-recall curves of one matching.
+    """The precision-recall curves of some `Matches`."""
 
-    With `by_pixels`, equal scores are one point and AP is the area under the curve. Without, AP is
-    the mean precision at COCO's 101 recalls.
-    """
+    def __init__(self, matches: Matches) -> None:
+        self._matches = matches
+        levels, ranks = matches.rank_in_level.shape
+        thresholds = len(matches.protocol.iou_thresholds)
+        classes = matches.class_labels.shape[0]
+        self._shape = (levels, thresholds, classes)
 
-    def __init__(
-        self,
-        detections: Detections,
-        objects: Objects,
-        ranking: Ranking,
-        credit: Credit,
-        thresholds: int,
-        by_pixels: bool,
-    ) -> None:
-        self._detections, self._objects, self._ranking, self._credit = detections, objects, ranking, credit
-        claims, (levels, ranks), classes = credit.claims, credit.liable.shape, ranking.class_start.shape[0] - 1
-        self._by_pixels, self._shape = by_pixels, (levels, thresholds, classes)
-        self._excused = take_columns(credit.liable, claims.detection).logical_and_(
-            claims.object < objects.label.shape[0]
+        has_match = matches.matched_gt < len(matches.gt)
+        self._has_match_in_level = take_columns(matches.rank_in_level, matches.attempt_rank).logical_and_(has_match)
+        self._tp_cells = where_true(matches.counts_as_tp)  # [H] positions in the flattened [L, A]
+        self._tie_ends = self._find_tie_ends() if matches.protocol.merges_equal_scores else None
+
+        # Where each curve starts and ends among the flattened ranks, the flattened attempts and the true positives.
+        level = positions(matches.rank_in_level)[:, None]
+        curve = take(matches.ranking.label, matches.attempt_rank).long().add_(matches.attempt_threshold, alpha=classes)
+        curve_start = torch.searchsorted(curve, torch.arange(thresholds * classes + 1, device=curve.device))
+        self._rank_bounds = level * ranks + matches.ranking.class_start
+        self._attempt_bounds = level * curve.shape[0] + curve_start
+        self._tp_bounds = torch.searchsorted(self._tp_cells, self._attempt_bounds)
+
+    def score(self, image_weights: Tensor | None = None) -> Scores:
+        """Score the curves. `image_weights`, int32 `[images]`, counts each image that many times."""
+        matches = self._matches
+        rank_weights = attempt_weights = None
+        if image_weights is not None:
+            rank_weights = take(take(image_weights, matches.pred.image), matches.ranking.row)
+            attempt_weights = take(rank_weights, matches.attempt_rank)
+
+        fp = self._count_false_positives(rank_weights, attempt_weights)
+        tp_weights = (
+            torch.ones_like(fp.through) if attempt_weights is None else take(attempt_weights, self._tp_attempts)
         )
-        self._hits = where_true(credit.hit)
-        self._ties = self._ends_of_ties() if by_pixels else None
+        tp = self._running_total(tp_weights, None, self._tp_bounds)
+        objects = self._count_objects(image_weights)
+        positives = objects
+        if matches.counts_as_tp is not matches.finds_gt:
+            # A true positive at another level than its object's moves one positive from that level to its own.
+            found = self._running_total(matches.finds_gt, attempt_weights, self._attempt_bounds)
+            positives = objects + tp.in_curve - found.in_curve
 
-        # Where each curve starts and ends among the flattened ranks [L, N], claims [L, P] and hits.
-        level = positions(credit.liable)[:, None]
-        lane = take(ranking.label, claims.detection).long().add_(claims.threshold, alpha=classes)
-        lane_start = torch.searchsorted(lane, torch.arange(thresholds * classes + 1, device=lane.device))
-        self._rank_bounds = level * ranks + ranking.class_start
-        self._claim_bounds = level * lane.shape[0] + lane_start
-        self._hit_bounds = torch.searchsorted(self._hits, self._claim_bounds)
-        self.scores = self.score()
+        divisor = positives.double().masked_fill_((objects == 0) | (positives == 0), torch.nan)
+        ap = self._average_precision(tp, fp, divisor)
+        return Scores(ap, tp.in_curve / divisor, objects, tp.in_curve, fp.in_curve, positives - tp.in_curve)
+
+    def true_positives_among(self, is_kept: Tensor) -> Tensor:
+        """`[1, T, C]` true positives of all sizes, if only the attempts in an `[A]` mask were kept."""
+        return self._running_total(self._matches.counts_as_tp[:1] & is_kept, None, self._attempt_bounds[:1]).in_curve
 
     @cached_property
-    def _hit_claims(self) -> Tensor:
-        return self._hits % max(self._credit.hit.shape[1], 1)
+    def _tp_attempts(self) -> Tensor:
+        return self._tp_cells % max(self._matches.attempt_rank.shape[0], 1)
 
-    def score(self, weights: Tensor | None = None) -> Scores:
-        """Score the curves. `weights`, int32 `[images]`, counts each image that many times."""
-        credit = self._credit
-        of_rank = of_claim = of_object = None
-        if weights is not None:
-            of_rank = take(take(weights, self._detections.image), self._ranking.row)
-            of_claim, of_object = take(of_rank, credit.claims.detection), take(weights, self._objects.image)
-
-        holds = credit.holds.long() if of_object is None else credit.holds.long().mul_(of_object)
-        objects = (
-            holds.new_zeros(self._shape[::2]).index_add_(1, self._objects.label, holds)[:, None].expand(self._shape)
-        )
-        fp, total_fp = self._false_positives(of_rank, of_claim)
-        gain = torch.ones_like(fp) if of_claim is None else take(of_claim, self._hit_claims)
-        hits = self._tally(gain, None, self._hit_bounds)
-        positives = objects
-        if self._by_pixels:  # a hit can count at another level than its object, and it moves a positive there
-            positives = objects + hits.within - self._tally(credit.found, of_claim, self._claim_bounds).within
-
-        corner, curve = self._corners(fp)
-        tp = take(hits.through, corner).sub_(take(hits.before.reshape(-1), curve)).double()
-        fp = take(fp, corner).sub_(take(total_fp.before.reshape(-1), curve))
-        precision = _interpolate(tp / (tp + fp).clamp_(min=1), curve)
-
-        left_out = (objects == 0) | (positives == 0)
-        divisor = positives.double().masked_fill_(left_out, torch.nan)
-        reached = tp if self._by_pixels else _grid_points(tp.div_(take(positives.reshape(-1), curve).clamp_(min=1)))
-        gained = reached - reached.roll(1).mul_(~run_starts(curve))
-        area = precision.new_zeros(left_out.numel()).index_add_(0, curve, precision.mul_(gained)).view(self._shape)
-        ap = area / divisor if self._by_pixels else area.div_(len(_RECALL_GRID)).masked_fill_(left_out, torch.nan)
-        return Scores(ap, hits.within / divisor, objects, hits.within, total_fp.within, positives - hits.within)
-
-    def overall_hits(self, kept: Tensor) -> Tensor:
-        """`[1, T, C]` true positives, at the level that holds everything, among the claims in a `[P]` mask."""
-        return self._tally(self._credit.hit[:1] & kept, None, self._claim_bounds[:1]).within
-
-    def _tally(self, counts: Tensor, weights: Tensor | None, bounds: Tensor) -> _Tally:
+    def _running_total(self, counts: Tensor, weights: Tensor | None, bounds: Tensor) -> _RunningTotal:
         total = running_total(counts if weights is None else counts * weights, torch.int32)
-        at = take(total, bounds.view(-1)).view_as(bounds)
-        shape = (bounds.shape[0], -1 if self._shape[2] else 1, self._shape[2])
-        return _Tally(total[1:].view_as(counts), at[:, :-1].view(shape), at.diff().view(shape))
+        at_bounds = take(total, bounds.view(-1)).view_as(bounds)
+        classes = self._shape[2]
+        shape = (bounds.shape[0], -1 if classes else 1, classes)
+        return _RunningTotal(total[1:].view_as(counts), at_bounds[:, :-1].view(shape), at_bounds.diff().view(shape))
 
-    def _false_positives(self, of_rank: Tensor | None, of_claim: Tensor | None) -> tuple[Tensor, _Tally]:
-        """The running total of false positives at each hit, and its tally."""
-        seen = self._tally(self._credit.liable, of_rank, self._rank_bounds)
-        matched = self._tally(self._excused, of_claim, self._claim_bounds)
-        if self._ties is None:
-            through = take_columns(seen.through, self._credit.claims.detection).sub_(matched.through)
+    def _count_objects(self, image_weights: Tensor | None) -> Tensor:
+        gt = self._matches.gt
+        weights = self._matches.gt_in_level.long()
+        if image_weights is not None:
+            weights.mul_(take(image_weights, gt.image))
+        levels, _, classes = self._shape
+        return weights.new_zeros(levels, classes).index_add_(1, gt.label, weights)[:, None].expand(self._shape)
+
+    def _count_false_positives(self, rank_weights: Tensor | None, attempt_weights: Tensor | None) -> _RunningTotal:
+        """Its `through` is `[H]`: the total at each true positive."""
+        predicted = self._running_total(self._matches.rank_in_level, rank_weights, self._rank_bounds)
+        matched = self._running_total(self._has_match_in_level, attempt_weights, self._attempt_bounds)
+        if self._tie_ends is None:
+            through = take_columns(predicted.through, self._matches.attempt_rank).sub_(matched.through)
         else:
-            through = take_columns(seen.through, self._ties[0]).sub_(take_columns(matched.through, self._ties[1]))
-        tally = _Tally(through, seen.before - matched.before, seen.within - matched.within)
-        return take(through.view(-1), self._hits), tally
+            last_rank, last_attempt = self._tie_ends
+            through = take_columns(predicted.through, last_rank).sub_(take_columns(matched.through, last_attempt))
+        return _RunningTotal(
+            take(through.view(-1), self._tp_cells),
+            predicted.before_curve - matched.before_curve,
+            predicted.in_curve - matched.in_curve,
+        )
 
-    def _corners(self, fp: Tensor) -> tuple[Tensor, Tensor]:
-        """The hits after which precision falls or the curve ends, and their curves. Interpolation hides the rest."""
-        ends = self._hit_bounds[:, 1:].reshape(-1)
-        turns = fp.new_zeros(fp.shape[0] + 1, dtype=torch.bool)
-        torch.ne(fp[1:], fp[:-1], out=turns[1:-1])
-        corner = where_true(turns.index_fill_(0, ends, True)[1:])
-        count = torch.searchsorted(corner, self._hit_bounds).diff().view(-1)
-        return corner, torch.repeat_interleave(count, output_size=corner.shape[0])
+    def _find_tie_ends(self) -> tuple[Tensor, Tensor]:
+        """For each attempt, the last rank and the last attempt that share its class and score.
 
-    def _ends_of_ties(self) -> tuple[Tensor, Tensor]:
-        """For each claim, the last rank and the last claim that share its class and score.
-
-        Reading there charges a hit with all false positives of its tie, which makes the tie one point.
+        Reading the totals there charges a true positive with all false positives of its tie, which makes it one point.
         """
-        claims, ranking = self._credit.claims, self._ranking
-        tie = run_starts(take(self._detections.score, ranking.row), ranking.label).cumsum(0, dtype=torch.int32)
-        own = take(tie, claims.detection)
-        place = own.long().add_(claims.threshold, alpha=tie.shape[0] + 1)
-        return torch.searchsorted(tie, own, right=True).sub_(1), torch.searchsorted(place, place, right=True).sub_(1)
+        matches = self._matches
+        score = take(matches.pred.score, matches.ranking.row)
+        tie_of_rank = run_starts(score, matches.ranking.label).cumsum(0, dtype=torch.int32)
+        tie = take(tie_of_rank, matches.attempt_rank)
+        tie_at_threshold = tie.long().add_(matches.attempt_threshold, alpha=tie_of_rank.shape[0] + 1)
+        last_rank = torch.searchsorted(tie_of_rank, tie, right=True).sub_(1)
+        return last_rank, torch.searchsorted(tie_at_threshold, tie_at_threshold, right=True).sub_(1)
+
+    def _average_precision(self, tp: _RunningTotal, fp: _RunningTotal, positives: Tensor) -> Tensor:
+        """`[L, T, C]`: the sum of the envelope's height times the recall that each point adds."""
+        point, curve = self._peaks(fp.through)
+        tp_so_far = take(tp.through, point).sub_(take(tp.before_curve.reshape(-1), curve)).double()
+        fp_so_far = take(fp.through, point).sub_(take(fp.before_curve.reshape(-1), curve))
+        envelope = _envelope(tp_so_far / (tp_so_far + fp_so_far).clamp_(min=1), curve)
+
+        recall_points = self._matches.protocol.recall_points
+        if recall_points is None:
+            reached = tp_so_far
+            divisor = positives
+        else:
+            recall = tp_so_far.div_(take(positives.reshape(-1), curve)).nan_to_num_()
+            reached = _count_points_reached(recall, recall_points)
+            divisor = torch.where(positives.isnan(), positives, len(recall_points))
+        added = reached - reached.roll(1).mul_(~run_starts(curve))
+        area = envelope.new_zeros(positives.numel()).index_add_(0, curve, envelope.mul_(added))
+        return area.view(self._shape).div_(divisor)
+
+    def _peaks(self, fp_through: Tensor) -> tuple[Tensor, Tensor]:
+        """The true positives that a false positive or the end of the curve follows, and their curves.
+
+        This is only for speed. Precision rises along a row of true positives, so the envelope hides all but the last.
+        """
+        is_break = fp_through.new_zeros(fp_through.shape[0] + 1, dtype=torch.bool)
+        torch.ne(fp_through[1:], fp_through[:-1], out=is_break[1:-1])
+        is_break.index_fill_(0, self._tp_bounds[:, 1:].reshape(-1), True)
+        point = where_true(is_break[1:])
+        points_per_curve = torch.searchsorted(point, self._tp_bounds).diff().view(-1)
+        return point, torch.repeat_interleave(points_per_curve, output_size=point.shape[0])
 
 
-def _interpolate(precision: Tensor, curve: Tensor) -> Tensor:
+def _envelope(precision: Tensor, curve: Tensor) -> Tensor:
     """Raise each point to the best precision from there to the end of its curve."""
-    # Each curve is set lower than the one before it, so one backward pass finds the best point of all of them.
+    # Each curve is shifted below the one before it, so that one backward pass serves all of them.
     backwards = precision.flip(0)
     best = backwards.sub(curve.flip(0), alpha=2).cummax(0).indices
     return take(backwards, best).flip(0)
 
 
-def _grid_points(recall: Tensor) -> Tensor:
-    """How many of COCO's 101 recalls each recall reaches. Some of those are a last bit above their hundredth."""
-    nearest = (recall * 100).add_(0.5).long()
-    return nearest.add_(take(send(_RECALL_GRID, recall.device, np.float64), nearest) <= recall)
+def _count_points_reached(recall: Tensor, points: tuple[float, ...]) -> Tensor:
+    """How many of some even steps from 0 to 1 each recall reaches. A step may be a last bit above its round value."""
+    nearest = (recall * (len(points) - 1)).add_(0.5).long()
+    return nearest.add_(take(send(points, recall.device, np.float64), nearest) <= recall)

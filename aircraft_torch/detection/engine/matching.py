@@ -1,11 +1,19 @@
-"""Greedy matching of detections to objects, for all thresholds and levels at once.
+"""Greedy matching of predictions to objects, for all IoU thresholds and size levels at once.
 
-The rule is sequential: by falling score, each detection takes the best object that is still
-free. *Deferred acceptance* reaches the same result in a few parallel rounds. Every detection
-asks for its first choice; every object keeps the best-ranked detection that has asked so far;
-the refused and the displaced ask for their next choice. All objects rank detections alike, so
-the best detection is never displaced, the second only by the best, and so on: that is the
-greedy result.
+The rule is sequential: in order of rank, each prediction takes the best object that is still free. *Deferred
+acceptance* (Gale and Shapley) reaches the same result in a few parallel rounds. Each prediction asks for its best
+object. Each object keeps the best-ranked prediction that has asked so far. Those that it refuses or gives up ask
+for their next choice. An example at a threshold of 0.5, in which p0 has the best rank:
+
+    choices, by falling IoU    round 1            round 2            round 3         result
+    p0: A                      gets A                                                A
+    p1: A, B                   refused by A       gets B                             B
+    p2: B                      gets B             loses B to p1      has no choice   no match
+
+All objects rank the predictions alike. So p0 is never displaced, p1 only by p0, and so on: the greedy result.
+
+Shapes: G objects, P predictions that overlap any, T thresholds, L size levels, and A *attempts*. An attempt is one
+prediction at one threshold. `shortcuts.py` settles most attempts more cheaply, and sends only the rest here.
 """
 
 from typing import NamedTuple
@@ -15,138 +23,119 @@ from torch import Tensor
 
 from aircraft_torch.detection.engine.overlaps import Overlaps
 from aircraft_torch.utils.sorting import falling, order_by, rising
-from aircraft_torch.utils.tensors import expand_ranges, positions, take, take_columns, where_true
+from aircraft_torch.utils.tensors import expand_ranges, positions, run_starts, take, take_columns, where_true
 
-# Seats whose holder no detection can displace: one refuses all who ask, the other has room for all.
-_CLOSED, _OPEN = -1, -2
-
-
-class Claims(NamedTuple):
-    """The (threshold, detection) pairs that might match, in that order, and what each got at each level."""
-
-    threshold: Tensor  # [P] index of the threshold
-    detection: Tensor  # [P] rank
-    object: Tensor  # [L, P] the object's row, or the number of objects for none
+# A *slot* is one object at one level and threshold. It stores the attempt that has it, and a lower number wins.
+# These two values are below every attempt, so such a slot never changes.
+_REFUSES_ALL = -1
+_ACCEPTS_ALL = -2
 
 
-class _Choices(NamedTuple):
-    """For each detection that overlaps anything, its range in the sorted overlaps."""
+class Choices(NamedTuple):
+    """For each of P predictions, the objects that it overlaps, best first: a range of the rows of `gt` and `iou`."""
 
-    first: Tensor
-    length: Tensor
-
-
-def by_preference(overlaps: Overlaps, detections: int) -> Overlaps:
-    """Sort overlaps that are in object order by rank, then falling IoU, then the later object first."""
-    order = order_by(rising(overlaps.detection.flip(0), detections), falling(overlaps.iou.flip(0)))
-    return overlaps.select(order.shape[0] - 1 - order)
+    rank: Tensor  # [P] rising
+    first: Tensor  # [P]
+    length: Tensor  # [P]
+    gt: Tensor
+    iou: Tensor
 
 
-def match(overlaps: Overlaps, floors: Tensor, last_resort: Tensor, shared: Tensor) -> Claims:
-    """Match detections to objects.
+class Attempts(NamedTuple):
+    """`[A]` pairs of a threshold and a prediction, sorted by threshold and then by rank."""
 
-    Args:
-        overlaps: pairs of a rank and an object, sorted by `by_preference`.
-        floors: `[T]`, the least IoU that passes each threshold.
-        last_resort: `[L, G]`, at each level the objects that are taken only if no other is to be had.
-        shared: `[G]`, the objects that any number of detections may take.
+    threshold: Tensor  # an index below T
+    pred: Tensor  # an index below P
+
+
+class MatchRules(NamedTuple):
+    """What a protocol says about each threshold and object."""
+
+    min_iou: Tensor  # [T] the lowest IoU that passes
+    is_last_resort: Tensor  # [L, G] at this level, the object is taken only if no other is free
+    is_shared: Tensor  # [G] any number of predictions may take the object
+
+
+def list_choices(overlaps: Overlaps, ranks: int, is_crowd: Tensor, allow_second_choice: bool) -> Choices:
+    """Sort overlaps that are in object order, and whose `pred` is a rank. Among equal IoUs the last object wins."""
+    backwards = order_by(rising(overlaps.pred.flip(0), ranks), falling(overlaps.iou.flip(0)))
+    overlaps = overlaps.select(backwards.shape[0] - 1 - backwards)
+    if not allow_second_choice:
+        overlaps = _best_object_and_crowds(overlaps, is_crowd)
+    rank, length = overlaps.pred.unique_consecutive(return_counts=True)
+    return Choices(rank.long(), length.cumsum(0).sub_(length), length, overlaps.gt, overlaps.iou)
+
+
+def _best_object_and_crowds(overlaps: Overlaps, is_crowd: Tensor) -> Overlaps:
+    """Keep each prediction's first ordinary object. A crowd region can still absorb one whose object is taken."""
+    keep = take(is_crowd, overlaps.gt)
+    ordinary = where_true(~keep)
+    keep.scatter_(0, ordinary, run_starts(take(overlaps.pred, ordinary)))
+    return overlaps.select(where_true(keep))
+
+
+def match_greedily(choices: Choices, attempts: Attempts, rules: MatchRules) -> Tensor:
+    """`[L, A]`: the object that each attempt gets at each level, or G for no match."""
+    levels = rules.is_last_resort.shape[0]
+    thresholds = rules.min_iou.shape[0]
+    list_gt, list_iou, list_start = _preference_lists(choices, rules.is_last_resort)
+
+    # Only the objects that are on some list need slots. "No match" is one more object, which accepts all.
+    is_shared = torch.cat([rules.is_shared, rules.is_shared.new_ones(1)])
+    is_listed = torch.zeros_like(is_shared).index_fill_(0, list_gt[0], True)
+    list_slot = take(is_listed.cumsum(0) - 1, list_gt.view(-1))
+    nobody = levels * attempts.pred.shape[0]
+    empty_slots = torch.where(take(is_shared, where_true(is_listed)), _ACCEPTS_ALL, nobody)
+
+    # From here on, the attempts of all levels are laid end to end. Each level and threshold has its own slots.
+    level = positions(rules.is_last_resort)[:, None]
+    next_choice = (take(list_start, attempts.pred) + level * list_gt.shape[1]).view(-1)
+    slot_offset = (attempts.threshold + level * thresholds).mul_(empty_slots.shape[0]).view(-1)
+    min_iou = take(rules.min_iou, attempts.threshold).repeat(levels)
+    slots = empty_slots.repeat(levels * thresholds)
+    _defer_acceptance(next_choice, slot_offset, min_iou, list_slot, list_iou.view(-1), slots)
+    return take(list_gt.view(-1), next_choice).view(levels, -1)
+
+
+def _preference_lists(choices: Choices, is_last_resort: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each prediction's list at each level: its ordinary choices, then its last resorts, then "no match".
+
+    Returns the lists' objects and IoUs end to end, both `[L, W]`, and `[P]` columns at which the lists start.
     """
-    rank, count = overlaps.detection.unique_consecutive(return_counts=True)
-    choices = _Choices(count.cumsum(0).sub_(count), count)
-    favourite, floor = take(overlaps.object, choices.first), floors[:, None]
-    runner_up = take(overlaps.iou, choices.first + (count > 1)).mul_(count > 1)  # the second-best IoU, or 0
-
-    committed = (runner_up < floor).logical_and_(~take(shared, favourite))
-    hopeful = _drop_duplicates(take(overlaps.iou, choices.first) >= floor, committed, favourite, shared.shape[0])
-    claim = where_true(hopeful)
-    threshold = claim.div(max(rank.shape[0], 1), rounding_mode="trunc")
-    claimant = claim.sub_(threshold, alpha=rank.shape[0])
-    won = take(favourite, claimant).repeat(last_resort.shape[0], 1)
-
-    # An object is disputed up to the highest IoU at which one of its detections still has a second choice.
-    # Above that, the one claim that is left on it wins it at every level.
-    doubt = runner_up.repeat_interleave(count, output_size=overlaps.iou.shape[0])
-    dispute = take(doubt.new_zeros(shared.shape[0]).scatter_reduce_(0, overlaps.object, doubt, "amax"), favourite)
-    rows = where_true(take(dispute, claimant) >= take(floors, threshold))
-    if rows.shape[0]:
-        involved = dispute > 0
-        some = where_true(involved)
-        rivals = _Choices(take(choices.first, some), take(count, some))
-        rival = take(involved.cumsum(0) - 1, take(claimant, rows))
-        settled = _settle(overlaps, rivals, rival, take(threshold, rows), floors, last_resort, shared)
-        won.scatter_(1, rows.expand_as(settled), settled)
-    return Claims(threshold, take(rank.long(), claimant), won)
+    levels, no_match = is_last_resort.shape
+    pred, row = expand_ranges(choices.first, choices.length)
+    every_pred = positions(choices.first)
+    gt = take(choices.gt, row)
+    # Sorting by 3 * prediction + tier keeps each list together, and keeps the order by IoU within a tier.
+    choice_keys = take_columns(is_last_resort, gt) + 3 * pred
+    no_match_keys = (3 * every_pred + 2).expand(levels, -1)
+    order = torch.cat([choice_keys, no_match_keys], dim=1).argsort(dim=1, stable=True).view(-1)
+    gt = torch.cat([gt, torch.full_like(every_pred, no_match)])
+    iou = torch.cat([take(choices.iou, row), choices.iou.new_ones(every_pred.shape[0])])
+    start = choices.length.cumsum(0).sub_(choices.length).add_(every_pred)
+    return take(gt, order).view(levels, -1), take(iou, order).view(levels, -1), start
 
 
-def _drop_duplicates(passes: Tensor, committed: Tensor, favourite: Tensor, objects: int) -> Tensor:
-    """Among the `committed` detections, whose favourite is all they can take, only the first to pass can get it.
+def _defer_acceptance(
+    next_choice: Tensor, slot_offset: Tensor, min_iou: Tensor, list_slot: Tensor, list_iou: Tensor, slots: Tensor
+) -> None:
+    """Advance each attempt's `next_choice`, in place, until it points at the list entry that the attempt gets.
 
-    The masks are `[T, D]`, for the D detections that overlap anything.
+    The first three arguments have one row for each attempt, and the next two one for each list entry. A round
+    touches only the attempts that are asking, so a long chain of displacements costs little for each link.
     """
-    lead = torch.arange(favourite.shape[0], 0, -1, dtype=torch.int32, device=passes.device)
-    bid = lead * (passes & committed)
-    best = bid.new_zeros(passes.shape[0], objects).scatter_reduce_(1, favourite.expand_as(bid), bid, "amax")
-    return (take_columns(best, favourite) == bid).logical_or_(~committed).logical_and_(passes)
-
-
-def _settle(
-    overlaps: Overlaps,
-    rivals: _Choices,
-    rival: Tensor,
-    threshold: Tensor,
-    floors: Tensor,
-    last_resort: Tensor,
-    shared: Tensor,
-) -> Tensor:
-    """The object, `[L, P]`, that each of P claims gets. Claim p is by detection `rival[p]` at `threshold[p]`."""
-    (levels, objects), claims = last_resort.shape, rival.shape[0]
-    wanted, iou, first = _wish_lists(overlaps, rivals, last_resort)
-
-    # An object has one seat for each level and threshold. "No object" is an object with room for all.
-    used = shared.new_zeros(objects + 1).index_fill_(0, wanted[0], True)
-    thing = where_true(used)
-    seat = take(used.cumsum(0) - 1, wanted.view(-1))
-    roomy = take(torch.cat([shared, shared.new_ones(1)]), thing)
-    vacant = torch.where(roomy, _OPEN, levels * claims).repeat(levels * floors.shape[0])
-
-    level = positions(last_resort)[:, None]
-    wish = (take(first, rival) + level * wanted.shape[1]).view(-1)
-    hall = (threshold + level * floors.shape[0]).mul_(thing.shape[0]).view(-1)
-    _defer_acceptance(wish, hall, take(floors, threshold).repeat(levels), seat, iou.view(-1), vacant)
-    return take(wanted.view(-1), wish).view(levels, claims)
-
-
-def _wish_lists(overlaps: Overlaps, rivals: _Choices, last_resort: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each rival's choices at each level, best first and ending in "no object".
-
-    Returns their objects and IoUs, both `[L, W]`, and the column at which each rival's list starts.
-    """
-    levels, objects = last_resort.shape
-    owner, pair = expand_ranges(*rivals)
-    thing, ends = take(overlaps.object, pair), positions(rivals.first)
-    tier = torch.cat([take_columns(last_resort, thing) + 3 * owner, (3 * ends + 2).expand(levels, -1)], dim=1)
-    order = tier.argsort(dim=1, stable=True).view(-1)
-    wanted = torch.cat([thing, torch.full_like(ends, objects)])
-    iou = torch.cat([take(overlaps.iou, pair), overlaps.iou.new_ones(ends.shape[0])])
-    first = rivals.length.cumsum(0).sub_(rivals.length).add_(ends)
-    return take(wanted, order).view(levels, -1), take(iou, order).view(levels, -1), first
-
-
-def _defer_acceptance(wish: Tensor, hall: Tensor, floor: Tensor, seat: Tensor, iou: Tensor, vacant: Tensor) -> None:
-    """Advance each claim's `wish` until it rests on the choice that the claim gets. The lower claim wins a seat.
-
-    A round touches only the claims that move, so a long chain of displacements costs little for each link.
-    """
-    nobody, closed = wish.shape[0], vacant.shape[0]
-    holder = torch.cat([vacant, vacant.new_full((1,), _CLOSED)])
-    moving = positions(wish)
-    while moving.shape[0]:
-        choice = take(wish, moving)
-        asked = take(hall, moving).add_(take(seat, choice))
-        asked.masked_fill_(take(iou, choice) < take(floor, moving), closed)
-        before = take(holder, asked)
-        after = take(holder.scatter_reduce_(0, asked, moving, "amin"), asked)
-        # Each request leaves one claim without a seat at most: itself, or the one that it displaced.
-        unseated = torch.where(after == moving, before, moving)
-        moving = take(unseated, where_true((unseated != nobody).logical_and_(after != _OPEN)))
-        wish.index_add_(0, moving, torch.ones_like(moving))
+    nobody = next_choice.shape[0]
+    refusing_slot = slots.shape[0]
+    slots = torch.cat([slots, slots.new_full((1,), _REFUSES_ALL)])
+    asking = positions(next_choice)
+    while asking.shape[0]:
+        choice = take(next_choice, asking)
+        slot = take(slot_offset, asking).add_(take(list_slot, choice))
+        slot.masked_fill_(take(list_iou, choice) < take(min_iou, asking), refusing_slot)
+        old_holder = take(slots, slot)
+        slots.scatter_reduce_(0, slot, asking, "amin")
+        new_holder = take(slots, slot)
+        # A request leaves at most one attempt without a slot: the one that asked, or the one that it displaced.
+        loser = torch.where(new_holder == asking, old_holder, asking)
+        asking = take(loser, where_true((loser != nobody).logical_and_(new_holder != _ACCEPTS_ALL)))
+        next_choice.index_add_(0, asking, torch.ones_like(asking))

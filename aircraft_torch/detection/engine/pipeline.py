@@ -1,142 +1,128 @@
-"""The detection engine, start to end: rank, find overlaps, match, credit, score."""
+"""From a `DetectionSet` to `Matches`: rank, find overlaps, match, and count each outcome at its size level."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from aircraft_torch.detection.engine.average_precision import Curves, Scores, class_mean
-from aircraft_torch.detection.engine.counting import Credit, credit_by_coco, credit_by_pixels, median_fills
-from aircraft_torch.detection.engine.matching import by_preference
+from aircraft_torch.detection.engine.fills import median_fills
+from aircraft_torch.detection.engine.matches import Matches
+from aircraft_torch.detection.engine.matching import MatchRules, list_choices
 from aircraft_torch.detection.engine.overlaps import find_overlaps
-from aircraft_torch.detection.engine.ranking import Ranking, number_classes, rank_detections
-from aircraft_torch.detection.instances import Detections, Objects, Rows, Scenes
+from aircraft_torch.detection.engine.ranking import number_classes, rank_predictions
+from aircraft_torch.detection.engine.shortcuts import match_quickly
+from aircraft_torch.detection.instances import DetectionSet, Instances, SizeSource
+from aircraft_torch.detection.levels import level_membership
 from aircraft_torch.detection.protocol import Protocol
 from aircraft_torch.utils.sorting import invert
-from aircraft_torch.utils.tensors import chunk_rows, compact, send, take, where_true
+from aircraft_torch.utils.tensors import chunk_rows, compact, send, take, take_columns, where_true
 
 
-class Part(NamedTuple):
-    """The matching of some classes. Its detections and objects are labelled by position in `labels`."""
-
-    labels: Tensor
-    detections: Detections
-    objects: Objects
-    ranking: Ranking
-    credit: Credit
-    curves: Curves
+def match_all(data: DetectionSet, protocol: Protocol) -> Matches:
+    """Match a set that has passed `validate`."""
+    return next(match_in_parts(data, protocol, split=False))
 
 
-def match_scenes(scenes: Scenes, protocol: Protocol) -> Iterator[Part]:
-    """Match scenes that have passed `check_scenes`.
+def match_in_parts(data: DetectionSet, protocol: Protocol, split: bool = True) -> Iterator[Matches]:
+    """The same, for a range of classes at a time. Classes are independent, and this bounds the working memory."""
+    classes = number_classes(data.pred.label, data.gt.label)
+    count = classes.labels.shape[0]
+    pred = replace(data.pred, label=classes.pred).with_columns(score=_narrowed(data.pred.score))
+    gt = replace(data.gt, label=classes.gt)
+    fills = median_fills(gt, count) if protocol.scales_boxes_by_fill and gt.has_sizes else None
 
-    Classes do not affect each other, so a large set is matched a range of classes at a time. That
-    keeps the working memory to the size of one part. Most sets are one part.
-    """
-    detections, objects, images = scenes.detections, scenes.objects, len(scenes.names)
-    labels, (predicted, true), load = number_classes(detections.label, objects.label)
-    detections, objects = (
-        detections._replace(label=predicted, score=_narrowed(detections.score)),
-        objects._replace(label=true),
+    cuts = _class_ranges(classes.predictions, len(pred)) if split else [0, count]
+    for (first, last), some_pred, some_gt in zip(pairwise(cuts), _split(pred, cuts), _split(gt, cuts), strict=True):
+        some_fills = None if fills is None else fills[first:last]
+        yield _match(some_pred, some_gt, data.images, classes.labels[first:last], protocol, some_fills)
+
+
+def _match(
+    pred: Instances, gt: Instances, images: int, class_labels: Tensor, protocol: Protocol, fills: Tensor | None
+) -> Matches:
+    """The instances are labelled by their position in `class_labels`."""
+
+    def in_level(sizes: Tensor) -> Tensor:
+        return level_membership(sizes, protocol.levels, closed=protocol.levels_are_closed)
+
+    classes = class_labels.shape[0]
+    pred, ranking = rank_predictions(pred, images, classes, max(protocol.max_detections, default=None))
+    overlaps = find_overlaps(pred, gt, images, min(protocol.min_ious), classes)
+    overlaps = overlaps._replace(pred=take(invert(ranking.row), overlaps.pred))
+    choices = list_choices(overlaps, len(pred), gt.is_crowd, protocol.allows_second_choice)
+
+    gt_in_level = in_level(gt.pixels).logical_and_(gt.is_required)
+    rules = MatchRules(
+        min_iou=send(protocol.min_ious, class_labels.device, np.float64),
+        is_last_resort=~(gt_in_level if protocol.matches_each_level else gt_in_level[:1]),
+        is_shared=~gt.is_required if protocol.difficult_is_shared else gt.is_crowd,
     )
-    fills = median_fills(objects, labels.shape[0]) if protocol.by_pixels else None
+    attempts, matched_gt = match_quickly(choices, rules)
+    matched_gt = matched_gt.expand(gt_in_level.shape[0], -1)
+    attempt_rank = take(choices.rank, attempts.pred)
 
-    cuts = _class_ranges(load, 8 * chunk_rows(load))
-    for (first, last), ours, theirs in zip(
-        pairwise(cuts), _split(detections, cuts), _split(objects, cuts), strict=True
-    ):
-        yield _match(ours, theirs, images, labels[first:last], protocol, None if fills is None else fills[first:last])
+    # A true positive counts at its object's level, unless one matching serves all levels and it has its own size.
+    finds_gt = take_columns(pad(gt_in_level, (0, 1)), matched_gt)
+    rank_in_level = in_level(take(_size_without_match(pred, fills), ranking.row))
+    counts_as_tp = finds_gt
+    if pred.has_sizes and not protocol.matches_each_level:
+        is_bare = take(pred.is_sized_by(SizeSource.BOX), take(ranking.row, attempt_rank))
+        counts_as_tp = torch.where(is_bare, finds_gt, take_columns(rank_in_level, attempt_rank) & finds_gt[0])
+    return Matches(
+        protocol=protocol,
+        images=images,
+        class_labels=class_labels,
+        pred=pred,
+        gt=gt,
+        ranking=ranking,
+        gt_in_level=gt_in_level,
+        rank_in_level=rank_in_level,
+        attempt_threshold=attempts.threshold,
+        attempt_rank=attempt_rank,
+        matched_gt=matched_gt,
+        finds_gt=finds_gt,
+        counts_as_tp=counts_as_tp,
+    )
+
+
+def _size_without_match(pred: Instances, fills: Tensor | None) -> Tensor:
+    """`[N]`: a prediction's own pixel count if it has one, and otherwise its area times its class's fill."""
+    size = pred.pixels if pred.has_sizes else pred.geometry.area()
+    if fills is None:
+        return size
+    scaled = take(fills, pred.label).mul_(size)
+    return torch.where(pred.is_sized_by(SizeSource.BOX), scaled, size) if pred.has_sizes else scaled
 
 
 def _narrowed(scores: Tensor) -> Tensor:
-    """Scores in float32 if they are float32 values, as they still are after a file or a gather. Those sort faster."""
+    """Scores in float32 if that loses nothing, as after a file or a gather across DDP ranks. Those sort faster."""
     narrow = scores.float()
     return narrow if narrow is scores or torch.equal(narrow.double(), scores) else scores
 
 
-def _class_ranges(load: Tensor, budget: int) -> list[int]:
-    """Cut classes into ranges with about `budget` detections, or one class that has more."""
-    cuts, held, total = [0], 0, int(load.sum())
-    if total > budget:
-        budget = max(budget, total // 8)  # each part costs a pass over all rows
-        for number, count in enumerate(load.tolist()):
-            if held and held + count > budget:
-                cuts.append(number)
-                held = 0
-            held += count
-    return [*cuts, load.shape[0]]
+def _class_ranges(predictions: Tensor, total: int) -> list[int]:
+    """Cut the classes, given `[C]` numbers of predictions, into ranges of a bounded size. Most sets are one range."""
+    budget = max(8 * chunk_rows(predictions), total // 8)  # each range costs a pass over all rows
+    cuts = [0]
+    in_range = 0
+    for number, count in enumerate(predictions.tolist() if total > budget else []):
+        if in_range and in_range + count > budget:
+            cuts.append(number)
+            in_range = 0
+        in_range += count
+    return [*cuts, predictions.shape[0]]
 
 
-def _split(rows: Rows, cuts: list[int]) -> Iterator[Rows]:
+def _split(instances: Instances, cuts: list[int]) -> Iterator[Instances]:
+    """The instances of each range of classes, which are numbered from 0 again."""
     if len(cuts) == 2:
-        yield rows
+        yield instances
         return
-    rows = rows._replace(label=compact(rows.label, cuts[-1] + 1))
+    instances = replace(instances, label=compact(instances.label, cuts[-1] + 1))
     for first, last in pairwise(cuts):
-        chosen = rows.select(where_true((rows.label >= first).logical_and_(rows.label < last)))
-        yield chosen._replace(label=chosen.label.long().sub_(first))
-
-
-def _match(
-    detections: Detections, objects: Objects, images: int, labels: Tensor, protocol: Protocol, fills: Tensor | None
-) -> Part:
-    classes = labels.shape[0]
-    detections, ranking = rank_detections(detections, images, classes, max(protocol.caps, default=None))
-    overlaps = find_overlaps(detections, objects, images, classes, min(protocol.floors))
-    overlaps = overlaps._replace(detection=take(invert(ranking.row), overlaps.detection))
-    overlaps = by_preference(overlaps, ranking.row.shape[0])
-
-    floors = send(protocol.floors, labels.device, np.float64)
-    if fills is None:
-        credit = credit_by_coco(detections, objects, ranking, overlaps, floors, protocol.levels)
-    else:
-        credit = credit_by_pixels(detections, objects, ranking, overlaps, floors, protocol.levels, fills)
-    curves = Curves(detections, objects, ranking, credit, floors.shape[0], protocol.by_pixels)
-    return Part(labels, detections, objects, ranking, credit, curves)
-
-
-def join_classes(tables: Iterable[tuple[Tensor, ...]]) -> list[Tensor]:
-    """Join each part's `[..., C]` tables along the classes."""
-    return [parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1) for parts in zip(*tables, strict=True)]
-
-
-def score_parts(parts: Iterable[Part], weights: Tensor | None = None) -> Scores:
-    """The scores of all classes. `weights`, int32 `[images]`, counts each image that many times."""
-    return Scores(
-        *join_classes(part.curves.scores if weights is None else part.curves.score(weights) for part in parts)
-    )
-
-
-class Summary(NamedTuple):
-    """The headline figures."""
-
-    keys: list[str]
-    values: Tensor
-    unfound_share: Tensor  # of all objects, those in classes that are hardly ever found
-
-
-@torch.inference_mode()
-def summarise(parts: Iterable[Part], protocol: Protocol) -> Summary:
-    """Reduce the matching to its headline figures, a part at a time."""
-    suffixes = ["", *(f"_{level.name}" for level in protocol.levels)]
-    keys = [f"map{suffix}" for suffix in suffixes] + [f"map_{percent}" for percent in protocol.headline_thresholds]
-    keys += [f"mar{suffix}" for suffix in suffixes] + [f"mar_{cap}" for cap in protocol.reported_caps]
-    ap, recall, objects = join_classes(
-        (*_ap_and_recall(part, protocol.reported_caps), part.curves.scores.objects[0, 0]) for part in parts
-    )
-    at_threshold = ap[0].nanmean(1)
-    headlines = [at_threshold[i : i + 1] for i in protocol.headline_thresholds.values()]
-    unfound_share = (objects * (recall[0, 0] < 0.2)).sum() / objects.sum()
-    return Summary(keys, torch.cat([class_mean(ap), *headlines, class_mean(recall)]), unfound_share)
-
-
-def _ap_and_recall(part: Part, caps: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    """Recall gets one more row for each cap. No match depends on later detections, so a cap needs no new matching."""
-    scores = part.curves.scores
-    if part.ranking.depth is None:
-        return scores.ap, scores.recall
-    depth, objects = take(part.ranking.depth, part.credit.claims.detection), scores.objects[:1].double()
-    return scores.ap, torch.cat([scores.recall, *(part.curves.overall_hits(depth < cap) / objects for cap in caps)])
+        chosen = instances.select(where_true((instances.label >= first).logical_and_(instances.label < last)))
+        yield replace(chosen, label=chosen.label.long().sub_(first))

@@ -1,60 +1,70 @@
-"""Number the classes, and put detections in the order in which they claim objects."""
+"""Number the classes, and put the predictions in the order in which they choose objects."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from aircraft_torch.detection.instances import Detections
+from aircraft_torch.detection.instances import Instances
 from aircraft_torch.utils.sorting import falling, order_by, rising
 from aircraft_torch.utils.tensors import compact, run_starts, running_total, take, where_true
 
 
+class ClassNumbers(NamedTuple):
+    """Labels may be any integers. The engine numbers those that occur from 0."""
+
+    labels: Tensor  # [C] the label of each class number, rising
+    pred: Tensor  # [N] each prediction's class number
+    gt: Tensor  # [G] each object's
+    predictions: Tensor  # [C] how many predictions each class has
+
+
 class Ranking(NamedTuple):
-    """Detections by class, then falling score, then arrival. A *rank* is a position in this order."""
+    """Predictions by class, then falling score, then arrival. A *rank* is a position in this order."""
 
-    row: Tensor  # [N] the detection's row at each rank
-    label: Tensor  # [N] its class number, in a narrow type
+    row: Tensor  # [N] the row of the prediction at each rank
+    label: Tensor  # [N] its class number, in a narrow dtype
     class_start: Tensor  # [C + 1] the first rank of each class
-    depth: Tensor | None  # [N] how many of its image and class come before it; None if there is no cap
+    place_in_image: Tensor | None  # [N] how many of its image and class come before it; None without a limit
 
 
-def number_classes(*labels: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
-    """The labels in use, rising; each column as positions in that list; and how often the first column uses each."""
-    bound = max((int(column.max()) + 1 for column in labels if column.shape[0]), default=1)
+def number_classes(pred_label: Tensor, gt_label: Tensor) -> ClassNumbers:
+    """Small labels are counted in a table, which is faster than the sort that large ones need."""
+    sides = pred_label, gt_label
+    bound = max((int(label.max()) + 1 for label in sides if label.shape[0]), default=1)
     if bound > 1 << 20:
-        used, numbers = torch.cat(labels).unique(return_inverse=True)
-        columns = list(numbers.split([column.shape[0] for column in labels]))
-        return used, columns, torch.bincount(columns[0], minlength=used.shape[0])
-    uses = torch.stack([torch.bincount(column, minlength=bound) for column in labels])
-    present = uses.any(0)
-    used = where_true(present)
-    if used.shape[0] == bound:
-        return used, list(labels), uses[0]
-    number = present.cumsum(0).sub_(1)
-    return used, [take(number, column) for column in labels], take(uses[0], used)
+        labels, numbers = torch.cat(sides).unique(return_inverse=True)
+        pred, gt = numbers.split([label.shape[0] for label in sides])
+        return ClassNumbers(labels, pred, gt, torch.bincount(pred, minlength=labels.shape[0]))
+    counts = torch.stack([torch.bincount(label, minlength=bound) for label in sides])
+    occurs = counts.any(0)
+    labels = where_true(occurs)
+    if labels.shape[0] == bound:
+        return ClassNumbers(labels, pred_label, gt_label, counts[0])
+    number = occurs.cumsum(0).sub_(1)
+    return ClassNumbers(labels, take(number, pred_label), take(number, gt_label), take(counts[0], labels))
 
 
-def rank_detections(detections: Detections, images: int, classes: int, cap: int | None) -> tuple[Detections, Ranking]:
-    """Drop all but the best `cap` detections of each image and class, and rank the rest."""
-    label = compact(detections.label, classes + 1)
-    row = order_by(rising(label, classes), falling(detections.score))
-    label, depth = take(label, row), None
-    if cap is not None:
-        depth = _depths(detections.image, images, row, label)
-        if depth.shape[0] and int(depth.max()) >= cap:
-            ranks = where_true(depth < cap)
-            row, label, depth = take(row, ranks), take(label, ranks), take(depth, ranks)
-            kept = torch.zeros_like(detections.label, dtype=torch.bool).index_fill_(0, row, True)
-            detections, row = detections.select(where_true(kept)), take(running_total(kept), row)
+def rank_predictions(pred: Instances, images: int, classes: int, limit: int | None) -> tuple[Instances, Ranking]:
+    """Drop all but the `limit` most confident predictions of each image and class, and rank the rest."""
+    label = compact(pred.label, classes + 1)
+    row = order_by(rising(label, classes), falling(pred.score))
+    label = take(label, row)
+    place = None if limit is None else _places_in_image(pred.image, images, row, label)
+    if place is not None and limit is not None and len(pred) and int(place.max()) >= limit:
+        kept_ranks = where_true(place < limit)
+        row, label, place = (take(column, kept_ranks) for column in (row, label, place))
+        is_kept = torch.zeros_like(pred.label, dtype=torch.bool).index_fill_(0, row, True)
+        pred = pred.select(where_true(is_kept))
+        row = take(running_total(is_kept), row)
     class_start = torch.searchsorted(label, torch.arange(classes + 1, dtype=label.dtype, device=label.device))
-    return detections, Ranking(row, label, class_start, depth)
+    return pred, Ranking(row, label, class_start, place)
 
 
-def _depths(image: Tensor, images: int, row: Tensor, label: Tensor) -> Tensor:
-    """`image` is by row, and so already in the order of `by_image`. `label` and the result are by rank."""
-    by_image = order_by(rising(take(image, row), images))  # now by image, class and falling score
-    place = torch.arange(image.shape[0], dtype=torch.int32, device=image.device)
-    starts = place * run_starts(image, take(label, by_image))
-    place.sub_(starts.cummax(0).values)
-    return starts.scatter_(0, by_image, place)
+def _places_in_image(image: Tensor, images: int, row: Tensor, label: Tensor) -> Tensor:
+    """`image` is by row, and so it is sorted already. `row`, `label` and the result are by rank."""
+    by_image = order_by(rising(take(image, row), images))  # ranks by image, then class, then falling score
+    position = torch.arange(image.shape[0], dtype=torch.int32, device=image.device)
+    group_start = position * run_starts(image, take(label, by_image))
+    place = position.sub_(group_start.cummax(0).values)
+    return group_start.scatter_(0, by_image, place)  # reuses the memory

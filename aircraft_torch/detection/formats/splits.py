@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from aircraft_torch.detection.formats.predictions import Predictions
 from aircraft_torch.detection.formats.truth import Truth
-from aircraft_torch.detection.geometry.boxes import paired_iou
-from aircraft_torch.detection.instances import Scenes
+from aircraft_torch.detection.instances import DetectionSet
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.files import read_text
 from aircraft_torch.utils.names import ImageLookup
@@ -28,7 +27,7 @@ _SAMPLED_OBJECTS = 2000
 _NEAR_IOU = 0.3
 
 
-def check_same_images(truth: Truth, predicted: Predictions, scenes: Scenes) -> None:
+def check_same_images(truth: Truth, predicted: Predictions, data: DetectionSet) -> None:
     """Stop if the predictions seem to be for only a part of the ground truth's images."""
     has_objects = np.bincount(truth.records.image, minlength=len(truth.images)) > 0
     uncovered = has_objects & ~predicted.covered
@@ -37,7 +36,7 @@ def check_same_images(truth: Truth, predicted: Predictions, scenes: Scenes) -> N
     evidence = (
         _named_split(truth, predicted.covered, uncovered)
         or _missing_files(predicted, uncovered)
-        or _unlikely_silence(scenes, predicted.covered, uncovered)
+        or _unlikely_silence(data, predicted.covered, uncovered)
     )
     if evidence:
         raise InputError(
@@ -83,12 +82,12 @@ def _missing_files(predicted: Predictions, uncovered: NDArray[np.bool_]) -> str 
     return None
 
 
-def _unlikely_silence(scenes: Scenes, covered: NDArray[np.bool_], uncovered: NDArray[np.bool_]) -> str | None:
+def _unlikely_silence(data: DetectionSet, covered: NDArray[np.bool_], uncovered: NDArray[np.bool_]) -> str | None:
     """Whether many images have no prediction though they hold objects like those that the detector finds."""
     if uncovered.sum() < max(_MIN_IMAGES, _MIN_SHARE / 2 * (uncovered.sum() + covered.sum())):
         return None
     chance_of_silence = np.ones(len(covered))
-    np.multiply.at(chance_of_silence, scenes.objects.image.numpy(), 1 - _expected_recall(scenes, covered))
+    np.multiply.at(chance_of_silence, data.gt.image.numpy(), 1 - _expected_recall(data, covered))
     likely = chance_of_silence <= 1 - _LIKELY
     silent = int((likely & uncovered).sum())
     if silent >= max(_MIN_IMAGES, _MIN_SHARE * likely.sum()):
@@ -96,14 +95,14 @@ def _unlikely_silence(scenes: Scenes, covered: NDArray[np.bool_], uncovered: NDA
     return None
 
 
-def _expected_recall(scenes: Scenes, covered: NDArray[np.bool_]) -> NDArray[np.float64]:
+def _expected_recall(data: DetectionSet, covered: NDArray[np.bool_]) -> NDArray[np.float64]:
     """A cautious estimate of each object's chance to get a prediction, if the detector was run on its image."""
-    objects = scenes.objects
-    area = objects.boxes.area().numpy()
+    objects = data.gt
+    area = objects.geometry.area().numpy()
     classes, label = np.unique(objects.label.numpy(), return_inverse=True)
     sample = np.flatnonzero(covered[objects.image.numpy()])
     sample = sample[:: len(sample) // _SAMPLED_OBJECTS + 1]
-    found, has_other_prediction = _predictions_near(scenes, sample)
+    found, has_other_prediction = _predictions_near(data, sample)
     if not found.any():
         return np.zeros(len(area))
 
@@ -121,15 +120,15 @@ def _expected_recall(scenes: Scenes, covered: NDArray[np.bool_]) -> NDArray[np.f
     return np.where(typical, recall[label], 0)
 
 
-def _predictions_near(scenes: Scenes, rows: NDArray[np.int64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+def _predictions_near(data: DetectionSet, rows: NDArray[np.int64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """For some objects: whether a prediction of any class lies on it, and whether one lies elsewhere in its image."""
-    starts = np.searchsorted(scenes.detections.image.numpy(), np.arange(len(scenes.names) + 1))
+    starts = np.searchsorted(data.pred.image.numpy(), np.arange(data.images + 1))
     on_object = np.zeros(len(rows), bool)
     elsewhere = np.zeros(len(rows), bool)
     for index, row in enumerate(rows.tolist()):
-        image = int(scenes.objects.image[row])
-        pred_boxes = scenes.detections.boxes.between(starts[image], starts[image + 1])
-        near = paired_iou(pred_boxes, scenes.objects.boxes.between(row, row + 1), torch.tensor(False)) >= _NEAR_IOU
+        image = int(data.gt.image[row])
+        pred_boxes = data.pred.geometry.select(slice(starts[image], starts[image + 1]))
+        near = pred_boxes.paired_iou(data.gt.geometry.select(slice(row, row + 1)), torch.tensor(False)) >= _NEAR_IOU
         on_object[index] = bool(near.any())
         elsewhere[index] = not near.all()
     return on_object, elsewhere

@@ -117,7 +117,7 @@ class Truth:
             if box_format == "cxcywh":
                 boxes, box_format = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]]), "xywh"
             boxes = boxes * np.tile(scale[image], 2)
-        return Boxes.measure(torch.from_numpy(boxes), box_format)
+        return Boxes.from_format(torch.from_numpy(boxes), box_format)
 
     def check_sizes(self) -> None:
         """Stop if the boxes are normalised and an image with objects has no known size."""

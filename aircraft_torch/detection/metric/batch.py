@@ -1,239 +1,254 @@
-"""Check one batch of detection input, and reduce it to flat columns without a host sync."""
+"""Check the shapes and dtypes of one batch, and reduce it to flat columns. Only maps cost a host sync."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from aircraft_torch.detection.geometry.boxes import to_corners
 from aircraft_torch.detection.geometry.pixel_counts import as_stack, measure_in_maps, measure_masks
-from aircraft_torch.detection.instances import SizeSource, size_sources
+from aircraft_torch.detection.geometry.registry import SHAPE_FORMATS
+from aircraft_torch.detection.metric.columns import IS_PADDED, OPTIONAL_COLUMNS, PADDING, OptionalColumn, presence_bit
+from aircraft_torch.detection.sizes import SizeRule
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.tensors import expand_ranges, send
 
 Batch = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 
-PADDING = -1
+_INTEGER_KEYS = ("labels", "object_ids")
+_FLAG_KEYS = {column.key for column in OPTIONAL_COLUMNS if column.dtype == torch.bool}
 
 
-# What an image gave, as bits. An optional column holds rows only for the images that gave it.
-GAVE = {"padding": 1, "area": 2, "masks": 4, "semantic_map": 8, "iscrowd": 16, "difficult": 32, "image_id": 64}
-GAVE["mask_area"] = 128
-
-SIZE_KEYS = {
-    "area": SizeSource.AREA,
-    "masks": SizeSource.MASK,
-    "mask_area": SizeSource.MASK,
-    "semantic_map": SizeSource.MAP,
-}
-
-_PREDICTED_SIZES = ("masks", "area")  # the first that an image has is used
-_TRUE_SIZES = {
-    by_pixels: [key for source in size_sources(by_pixels) for key in SIZE_KEYS if SIZE_KEYS[key] is source]
-    for by_pixels in (True, False)
-}
-_WHOLE_NUMBERS = ("labels", "object_ids")
-_FLAGS = ("iscrowd", "difficult")
-_FLAGS_AND_ID = (*_FLAGS, "image_id")
-_EXACT_FLOATS = (torch.float32, torch.float64)
+class _Wanted(NamedTuple):
+    column: OptionalColumn
+    state_name: str
+    bit: int
 
 
-def read_batch(
-    preds: Batch, target: Batch, device: torch.device, box_format: str, by_pixels: bool
-) -> dict[str, Tensor]:
-    """Copies of the batch's columns, by the names of `detection_state.COLUMNS`."""
-    ours, theirs = _Side("preds", preds, device, box_format), _Side("target", target, device, box_format)
-    images = len(ours.sizes)
-    if images != len(theirs.sizes):
-        raise InputError(f"preds holds {images} images but target holds {len(theirs.sizes)}")
-    if not images:
-        return {}
-    columns = {
-        "detection_boxes": ours.column("boxes"),
-        "detection_scores": ours.column("scores"),
-        "detection_labels": ours.column("labels"),
-        "object_boxes": theirs.column("boxes"),
-        "object_labels": theirs.column("labels"),
-    }
-    our_flags = ours.read_optional(_PREDICTED_SIZES if by_pixels else (), "detection_", columns)
-    their_flags = theirs.read_optional(_TRUE_SIZES[by_pixels], "object_", columns)
-    columns["images"] = send(ours.sizes + theirs.sizes + our_flags + their_flags, device).view(4, images).T
-    return columns
+class BatchReader:
+    """Reads the batches of a metric with some settings."""
+
+    def __init__(self, box_format: str, size_rule: SizeRule) -> None:
+        self._box_format = box_format
+        self._wanted = {}
+        for side, sources in (("pred", size_rule.pred), ("gt", size_rule.gt)):
+            # Sizes come first, in the rule's order, so that a mask is not counted where a better size is given.
+            self._wanted[side] = [
+                _Wanted(column, f"{side}_{column.key}", presence_bit(column))
+                for source in (*sources, None)
+                for column in OPTIONAL_COLUMNS
+                if side in column.sides and column.size_source is source
+            ]
+
+    def read(self, preds: Batch, target: Batch, device: torch.device) -> dict[str, Tensor]:
+        """Copies of the batch's columns, under the names of `state_columns`."""
+        pred = BatchSide("preds", preds, device, self._box_format)
+        gt = BatchSide("target", target, device, self._box_format)
+        images = len(pred.counts)
+        if images != len(gt.counts):
+            raise InputError(f"preds holds {images} images but target holds {len(gt.counts)}")
+        if not images:
+            return {}
+        columns = {
+            "pred_boxes": pred.values("boxes"),
+            "pred_scores": pred.values("scores"),
+            "pred_labels": pred.values("labels"),
+            "gt_boxes": gt.values("boxes"),
+            "gt_labels": gt.values("labels"),
+        }
+        pred_presence = _read_optional(pred, self._wanted["pred"], columns)
+        gt_presence = _read_optional(gt, self._wanted["gt"], columns)
+        columns["images"] = send(pred.counts + gt.counts + pred_presence + gt_presence, device).view(4, images).T
+        return columns
 
 
-class _Side:
-    """The predictions or the targets of a batch, as *records*: one for each image, or one for a padded batch."""
+def _read_optional(side: "BatchSide", wanted: list[_Wanted], columns: dict[str, Tensor]) -> list[int]:
+    """Add the optional columns that some records hold to `columns`, and return each image's `presence` bits."""
+    records = side.records
+    in_all = IS_PADDED if side.is_padded else 0
+    in_some = [0] * len(records)
+    has_size: set[int] = set()
+    for column, state_name, bit in wanted:
+        if column.key not in side.keys:
+            continue
+        chosen = [index for index, record in enumerate(records) if record.get(column.key) is not None]
+        if column.size_source is not None:
+            chosen = [index for index in chosen if index not in has_size] if has_size else chosen
+            has_size.update(chosen)
+        if chosen:
+            columns[state_name] = getattr(side, column.reader)(column.key, chosen)
+        if len(chosen) == len(records):
+            in_all |= bit
+        else:
+            for index in chosen:
+                in_some[index] |= bit
+    return [in_all | bits for bits in in_some] if any(in_some) else [in_all] * len(side.counts)
+
+
+class BatchSide:
+    """The predictions or the targets of a batch, as *records*: one dict for each image, or one for a padded batch.
+
+    The readers take a key and the indices of the records to read it from.
+
+    Attributes:
+        counts: each image's number of rows.
+        keys: the keys that any record holds.
+    """
 
     def __init__(self, name: str, batch: Batch, device: torch.device, box_format: str) -> None:
-        self.name, self.device, self.box_format = name, device, box_format
-        self.padded = not isinstance(batch, list | tuple) and isinstance(batch, Mapping)
-        self.records = cast("Sequence[Mapping[str, Any]]", [batch] if self.padded else batch)
+        self._name = name
+        self._device = device
+        self._box_format = box_format
+        self.is_padded = not isinstance(batch, list | tuple) and isinstance(batch, Mapping)
+        self.records = cast("Sequence[Mapping[str, Any]]", [batch] if self.is_padded else batch)
         try:
-            self.sizes = [record["labels"].numel() for record in self.records]
+            self.counts = [record["labels"].numel() for record in self.records]
             self.keys = set().union(*self.records)
         except (LookupError, TypeError, AttributeError):
             for index in range(len(self.records)) if isinstance(self.records, Sequence) else ():
-                self._shape(index)
+                self._labels_shape(index)  # raises a more exact error, if one applies
             raise InputError(f"{name} must be a list of dicts or a dict of padded tensors") from None
-        if self.padded:
-            images, rows = self._shape(0)
-            self.sizes = [rows] * images
+        if self.is_padded:
+            images, rows = self._labels_shape(0)
+            self.counts = [rows] * images
 
-    def _shape(self, index: int) -> torch.Size:
-        """The shape of a record's labels, which its other values must follow."""
-        shape = self._tensor(index, "labels").shape
-        if len(shape) != 1 + self.padded:
-            wanted = "[B, N] in a padded batch (put a single image's dict in a list)" if self.padded else "[N]"
-            raise InputError(f"{self._path(index, 'labels')} must have shape {wanted}, not {list(shape)}")
-        return shape
-
-    def _path(self, index: int, key: str) -> str:
-        return f"{self.name}[{key!r}]" if self.padded else f"{self.name}[{index}][{key!r}]"
-
-    def _tensor(self, index: int, key: str) -> Tensor:
-        record = self.records[index]
-        if not isinstance(record, Mapping):
-            raise InputError(f"{self.name}[{index}] must be a dict, not {type(record).__name__}")
-        if key not in record:
-            raise InputError(f"{self._path(index, key)} is missing")
-        value = record[key]
-        if not isinstance(value, Tensor):
-            raise InputError(f"{self._path(index, key)} must be a tensor, not {type(value).__name__}")
-        if value.device != self.device:
-            raise InputError(
-                f"{self._path(index, key)} is on {value.device} but the metric is on {self.device}: "
-                "call metric.to(device)"
-            )
-        return value
-
-    def read_optional(self, size_keys: Sequence[str], prefix: str, columns: dict[str, Tensor]) -> list[int]:
-        """Add the optional columns that some records hold, and return each image's `GAVE` bits."""
-        everyone = range(len(self.records))
-        common, gave, unsized = GAVE["padding"] * self.padded, [0] * len(everyone), set(everyone)
-        for key in (*size_keys, *(_FLAGS_AND_ID if self.name == "target" else ())):
-            if key not in self.keys:
-                continue
-            chosen = [index for index, record in enumerate(self.records) if record.get(key) is not None]
-            if key in size_keys:
-                chosen = chosen if len(unsized) == len(everyone) else [index for index in chosen if index in unsized]
-                unsized.difference_update(chosen)
-            if chosen:
-                columns[prefix + key] = _READERS.get(key, _Side.column)(self, key, chosen)
-            if len(chosen) == len(everyone):
-                common |= GAVE[key]
-            else:
-                for index in chosen:
-                    gave[index] |= GAVE[key]
-        return [common | own for own in gave] if any(gave) else [common] * len(self.sizes)
-
-    def column(self, key: str, chosen: Sequence[int] | None = None) -> Tensor:
-        """A flat copy of one key's values in some records, or in all."""
-        if not self.padded and (chosen is None or len(chosen) == len(self.records)):
+    def values(self, key: str, chosen: Sequence[int] | None = None) -> Tensor:
+        """A flat copy of a key that has one row for each label. By default it is read from all records."""
+        if not self.is_padded and (chosen is None or len(chosen) == len(self.records)):
             joined = self._join_quickly(key)
             if joined is not None:
                 return joined
-        return torch.cat([self._checked(index, key) for index in chosen or range(len(self.records))])
+        return torch.cat([self._checked_values(index, key) for index in chosen or range(len(self.records))])
 
-    def _join_quickly(self, key: str) -> Tensor | None:
-        """The usual case, with one tensor operation for the batch. None if each record needs a closer look."""
-        try:
-            parts = [record[key] for record in self.records]
-            joined = torch.cat(parts)
-        except (KeyError, TypeError, ValueError, RuntimeError):
-            return None
-        if key == "boxes":
-            fits = joined.shape[1:] == (4,) and [part.numel() >> 2 for part in parts] == self.sizes
-            for boxes in parts if {*map(type, parts)} != {Tensor} else ():
-                self._check_format(boxes)
-        else:
-            fits = joined.dim() == 1 and [part.numel() for part in parts] == self.sizes
-        dtype = joined.dtype
-        if not fits or joined.device != self.device or (key in _WHOLE_NUMBERS and dtype != torch.int64):
-            return None
-        if key in _WHOLE_NUMBERS or key in _FLAGS or dtype in _EXACT_FLOATS:
-            return joined
-        return None if dtype.is_floating_point or dtype.is_complex else self._widened(joined)
-
-    def _check_format(self, boxes: Tensor) -> None:
-        """Boxes that know their own format must agree with the metric."""
-        own = getattr(getattr(boxes, "format", None), "name", self.box_format).lower()
-        if own != self.box_format:
-            raise InputError(
-                f"{self.name} holds {own} BoundingBoxes but the metric's box_format is {self.box_format!r}"
-            )
-
-    def _checked(self, index: int, key: str) -> Tensor:
-        """One record's values, flat, and widened so that no later arithmetic can overflow."""
-        value, labels, row = self._tensor(index, key), self._shape(index), (4,) if key == "boxes" else ()
-        if value.shape != (*labels, *row) and (value.numel() or labels.numel()):
-            raise InputError(
-                f"{self._path(index, key)} must have shape {[*labels, *row]}, like its labels, not {list(value.shape)}"
-            )
-        if value.is_complex() or (key in _WHOLE_NUMBERS and value.is_floating_point() and value.numel()):
-            wanted = "integers" if key in _WHOLE_NUMBERS else "real numbers"
-            raise InputError(f"{self._path(index, key)} must hold {wanted}, not {value.dtype}")
-        self._check_format(value)
-        value = value.reshape(-1, *row)
-        if key in _WHOLE_NUMBERS:
-            return value.long()
-        return value if key in _FLAGS else self._widened(value)
-
-    def _widened(self, values: Tensor) -> Tensor:
-        if values.dtype in _EXACT_FLOATS:
-            return values
-        return values.float() if values.element_size() <= 2 or self.device.type == "mps" else values.double()
-
-    def image_ids(self, key: str, chosen: Sequence[int]) -> Tensor:
-        """Ids may be ints or tensors, and may have stayed on the host."""
-        values = [self.records[index][key] for index in chosen]
-        if self.padded and isinstance(values[0], Iterable) and not isinstance(values[0], Tensor):
-            values = list(values[0])
-        ids = send(values, self.device) if all(map(_is_int64, values)) else torch.cat([*map(self._image_id, values)])
-        if ids.shape[0] != (len(self.sizes) if self.padded else len(chosen)):
-            raise InputError(
-                f"{self.name} must hold one image_id for each image, not {ids.shape[0]} for {len(self.sizes)}"
-            )
-        return ids
-
-    def _image_id(self, value: Any) -> Tensor:
-        if _is_int64(value):
-            return send([value], self.device)
-        if not isinstance(value, Tensor) or value.is_floating_point() or (value.numel() != 1 and not self.padded):
-            raise InputError(f"image_id must be one 64-bit integer for each image, not {value!r}")
-        return value.reshape(-1).to(self.device, torch.int64, non_blocking=self.device.type == "cuda")
-
-    def mask_pixels(self, key: str, chosen: Sequence[int]) -> Tensor:
-        """`[N, 2]`: the areas of some records' masks, and whether each is misplaced."""
+    def masks(self, key: str, chosen: Sequence[int]) -> Tensor:
+        """`[N, 2]`: the area of each mask, and whether it is misplaced."""
         stacks = []
         for index in chosen:
-            masks, shape = self._tensor(index, key), self._shape(index)
+            masks = self._tensor(index, key)
+            shape = self._labels_shape(index)
             if not shape.numel() and not masks.numel():
                 masks = masks.new_zeros(*shape, 1, 1)
             if masks.shape[:-2] not in (shape, (*shape, 1)):
                 wanted = ", ".join(map(str, shape))
                 raise InputError(f"{self._path(index, key)} must have shape [{wanted}, H, W], not {list(masks.shape)}")
             stacks.append(masks.flatten(end_dim=-3))
-        return torch.stack(measure_masks(stacks, to_corners(self.column("boxes", chosen), self.box_format)), dim=1)
+        return torch.stack(measure_masks(stacks, self._bounds(chosen)), dim=1)
 
-    def map_pixels(self, key: str, chosen: Sequence[int]) -> Tensor:
-        """`[N, 2]`: the pixels of some records' objects in their maps, and whether they are misplaced."""
-        stacks = [as_stack(self._tensor(index, key), len(self.sizes) if self.padded else 1) for index in chosen]
-        sizes = self.sizes if self.padded else [self.sizes[index] for index in chosen]
-        counts = send(sizes, self.device)
-        owner, ids = expand_ranges(torch.ones_like(counts), counts, sum(sizes))  # by default, 1…N
-        stated = [self.records[index].get("object_ids") is not None for index in chosen]
-        if any(stated):
-            options = zip(chosen, stated, [ids] if self.padded else ids.split(sizes), strict=True)
-            ids = torch.cat([self._checked(index, "object_ids") if own else usual for index, own, usual in options])
-        if self.padded:
-            owner.masked_fill_(self._checked(0, "labels") == PADDING, -1)
-        corners = to_corners(self.column("boxes", chosen), self.box_format)
-        return torch.stack(measure_in_maps(stacks, owner, ids, corners), dim=1)
+    def maps(self, key: str, chosen: Sequence[int]) -> Tensor:
+        """`[N, 2]`: each object's pixels in its map, and whether they are misplaced."""
+        stacks = [as_stack(self._tensor(index, key), len(self.counts) if self.is_padded else 1) for index in chosen]
+        counts = self.counts if self.is_padded else [self.counts[index] for index in chosen]
+        lengths = send(counts, self._device)
+        map_index, ids = expand_ranges(torch.ones_like(lengths), lengths, sum(counts))  # by default, ids are 1…N
+        has_ids = [self.records[index].get("object_ids") is not None for index in chosen]
+        if any(has_ids):
+            by_record = zip(chosen, has_ids, [ids] if self.is_padded else ids.split(counts), strict=True)
+            ids = torch.cat([self._checked_values(i, "object_ids") if has else usual for i, has, usual in by_record])
+        if self.is_padded:
+            map_index.masked_fill_(self._checked_values(0, "labels") == PADDING, -1)
+        return torch.stack(measure_in_maps(stacks, map_index, ids, self._bounds(chosen)), dim=1)
 
+    def image_ids(self, key: str, chosen: Sequence[int]) -> Tensor:
+        """One id for each image. Ids may be ints or tensors, and may have stayed on the host."""
+        values = [self.records[index][key] for index in chosen]
+        if self.is_padded and isinstance(values[0], Iterable) and not isinstance(values[0], Tensor):
+            values = list(values[0])
+        ids = send(values, self._device) if all(map(_is_int64, values)) else torch.cat([*map(self._image_id, values)])
+        if ids.shape[0] != (len(self.counts) if self.is_padded else len(chosen)):
+            raise InputError(f"{self._name} must hold one image_id for each of its {len(self.counts)} images")
+        return ids
 
-_READERS = {"masks": _Side.mask_pixels, "semantic_map": _Side.map_pixels, "image_id": _Side.image_ids}
+    def _image_id(self, value: Any) -> Tensor:
+        if _is_int64(value):
+            return send([value], self._device)
+        if not isinstance(value, Tensor) or value.is_floating_point() or (value.numel() != 1 and not self.is_padded):
+            raise InputError(f"image_id must be one 64-bit integer for each image, not {value!r}")
+        return value.reshape(-1).to(self._device, torch.int64, non_blocking=self._device.type == "cuda")
+
+    def _bounds(self, chosen: Sequence[int]) -> Tensor:
+        boxes = self.values("boxes", chosen).detach()
+        return SHAPE_FORMATS[self._box_format].build(boxes).bounds()
+
+    def _path(self, index: int, key: str) -> str:
+        return f"{self._name}[{key!r}]" if self.is_padded else f"{self._name}[{index}][{key!r}]"
+
+    def _labels_shape(self, index: int) -> torch.Size:
+        """The shape of a record's labels, which its other values must follow."""
+        shape = self._tensor(index, "labels").shape
+        if len(shape) != 1 + self.is_padded:
+            wanted = "[B, N] in a padded batch (put a single image's dict in a list)" if self.is_padded else "[N]"
+            raise InputError(f"{self._path(index, 'labels')} must have shape {wanted}, not {list(shape)}")
+        return shape
+
+    def _tensor(self, index: int, key: str) -> Tensor:
+        record = self.records[index]
+        if not isinstance(record, Mapping):
+            raise InputError(f"{self._name}[{index}] must be a dict, not {type(record).__name__}")
+        if key not in record:
+            raise InputError(f"{self._path(index, key)} is missing")
+        if not isinstance(record[key], Tensor):
+            raise InputError(f"{self._path(index, key)} must be a tensor, not {type(record[key]).__name__}")
+        value = self._plain(record[key])
+        if value.device != self._device:
+            raise InputError(
+                f"{self._path(index, key)} is on {value.device} but the metric is on {self._device}: "
+                "call metric.to(device)"
+            )
+        return value
+
+    def _plain(self, value: Tensor) -> Tensor:
+        """Drop torchvision's subclass, which slows every operation. Boxes that know their format must have ours."""
+        if type(value) is Tensor:
+            return value
+        own_format = getattr(getattr(value, "format", None), "name", self._box_format).lower()
+        if own_format != self._box_format:
+            raise InputError(f"{self._name} holds {own_format} BoundingBoxes but box_format is {self._box_format!r}")
+        return value.as_subclass(Tensor)
+
+    def _row_shape(self, key: str) -> tuple[int, ...]:
+        return (SHAPE_FORMATS[self._box_format].width,) if key == "boxes" else ()
+
+    def _checked_values(self, index: int, key: str) -> Tensor:
+        """One record's values, flat."""
+        value = self._tensor(index, key)
+        labels_shape = self._labels_shape(index)
+        shape = [*labels_shape, *self._row_shape(key)]
+        if list(value.shape) != shape and (value.numel() or labels_shape.numel()):
+            raise InputError(
+                f"{self._path(index, key)} must have shape {shape}, like its labels, not {list(value.shape)}"
+            )
+        if value.is_complex() or (key in _INTEGER_KEYS and value.is_floating_point() and value.numel()):
+            wanted = "integers" if key in _INTEGER_KEYS else "real numbers"
+            raise InputError(f"{self._path(index, key)} must hold {wanted}, not {value.dtype}")
+        return self._widened(key, value.reshape(-1, *self._row_shape(key)))
+
+    def _join_quickly(self, key: str) -> Tensor | None:
+        """The result of `_checked_values` for all records, in one operation. None if they need a closer look."""
+        try:
+            parts = [record[key] for record in self.records]
+            if key == "boxes" and {*map(type, parts)} != {Tensor}:
+                parts = [self._tensor(index, key) for index in range(len(parts))]
+            joined = torch.cat(parts)
+        except (KeyError, TypeError, ValueError, RuntimeError):
+            return None
+        row_shape = self._row_shape(key)
+        lengths = [part.numel() // row_shape[0] for part in parts] if row_shape else [*map(Tensor.numel, parts)]
+        if lengths != self.counts or joined.shape[1:] != row_shape or joined.device != self._device:
+            return None
+        # Joining mixed dtypes could have rounded integers to a narrow float.
+        is_exact = joined.dtype in (torch.float32, torch.float64) and key not in _INTEGER_KEYS
+        if not is_exact and (joined.is_floating_point() or joined.is_complex()):
+            return None
+        return self._widened(key, self._plain(joined))
+
+    def _widened(self, key: str, values: Tensor) -> Tensor:
+        """Labels as int64, and boxes, scores and areas as floats in which no later arithmetic can overflow."""
+        if key in _INTEGER_KEYS:
+            return values if values.dtype == torch.int64 else values.long()
+        if values.dtype in (torch.float32, torch.float64) or key in _FLAG_KEYS:
+            return values
+        return values.float() if values.element_size() <= 2 or self._device.type == "mps" else values.double()
 
 
 def _is_int64(value: Any) -> bool:

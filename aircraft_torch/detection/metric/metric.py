@@ -7,29 +7,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from aircraft_torch.detection.engine.pipeline import match_scenes, summarise
-from aircraft_torch.detection.geometry.boxes import BOX_FORMATS
-from aircraft_torch.detection.instances import Scenes
+from aircraft_torch.detection.engine.average_precision import Curves
+from aircraft_torch.detection.engine.matches import Matches
+from aircraft_torch.detection.engine.pipeline import match_in_parts
+from aircraft_torch.detection.engine.summary import ClassResults, class_results, summarise
+from aircraft_torch.detection.geometry.registry import SHAPE_FORMATS
+from aircraft_torch.detection.instances import DetectionSet
 from aircraft_torch.detection.levels import LevelsArgument
-from aircraft_torch.detection.metric.batch import Batch, read_batch
-from aircraft_torch.detection.metric.state import COLUMNS, assemble, migrate_format_1
-from aircraft_torch.detection.plausibility import area_warnings, check_plausible
-from aircraft_torch.detection.protocol import Protocol
+from aircraft_torch.detection.metric.batch import Batch, BatchReader
+from aircraft_torch.detection.metric.columns import migrate_format_1, state_columns
+from aircraft_torch.detection.metric.state import assemble
+from aircraft_torch.detection.plausibility import check_plausible, find_warnings
+from aircraft_torch.detection.protocol import create_protocol
 from aircraft_torch.detection.report.report import DetectionReport
-from aircraft_torch.detection.validation import check_scenes
+from aircraft_torch.detection.validation import validate
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.metric import RecordingMetric
 
 
 class PixelLevelMAP(RecordingMetric):
-    """Mean average precision of boxes, overall and for each level of object size.
+    """Mean average precision of boxes, overall and for each size level.
 
     Args:
         protocol: `"pixel"` sizes objects and predictions by the pixels that they cover. `"coco"` is
-            pycocotools' box AP, and `"aitod"` is the same with AI-TOD's levels and caps.
+            pycocotools' box AP, and `"aitod"` is the same with AI-TOD's levels and limits.
         levels: a list of edges in pixels, or a mapping from a name to `(low, high)`.
         iou_thresholds: by default 0.5 under `"pixel"`, and otherwise 0.5, 0.55, …, 0.95.
-        max_detections: one cap or a list, for each image and class. `"pixel"` has none by default.
+        max_detections: one limit or a list, for each image and class. `"pixel"` has none by default.
         box_format: `"xyxy"`, `"xywh"` or `"cxcywh"`, in pixels.
         class_names: a list, or a mapping from label to name. Any other label is then an error.
         trust: score the input even if it looks misread, for example as though the labels were off by one.
@@ -61,13 +65,17 @@ class PixelLevelMAP(RecordingMetric):
         trust: bool = False,
         **kwargs: Any,
     ) -> None:
-        rules = Protocol.create(protocol, levels, iou_thresholds, max_detections)
-        if box_format not in BOX_FORMATS:
-            raise InputError(f"box_format must be one of {', '.join(BOX_FORMATS)}, not {box_format!r}")
+        rules = create_protocol(protocol, levels, iou_thresholds, max_detections)
+        if box_format not in SHAPE_FORMATS:
+            raise InputError(f"box_format must be one of {', '.join(SHAPE_FORMATS)}, not {box_format!r}")
         if isinstance(class_names, str):
             raise InputError("class_names must be a list of names, or a mapping from label to name")
-        super().__init__(COLUMNS, f"{box_format} boxes sized as in {'pixel' if rules.by_pixels else 'coco'}", **kwargs)
-        self.protocol, self.box_format, self.trust = rules, box_format, trust
+        settings = f"{box_format} boxes sized as in {rules.size_rule.name}"
+        super().__init__(state_columns(SHAPE_FORMATS[box_format].width), settings, **kwargs)
+        self.protocol = rules
+        self.box_format = box_format
+        self.trust = trust
+        self._reader = BatchReader(box_format, rules.size_rule)
         self.class_names: dict[int, str] | None = None
         if class_names is not None:
             named = class_names.items() if isinstance(class_names, Mapping) else enumerate(class_names)
@@ -84,30 +92,35 @@ class PixelLevelMAP(RecordingMetric):
             target: `boxes`, `labels`, and perhaps `semantic_map` with `object_ids`, `masks`, `mask_area`, `area`,
                 `iscrowd`, `difficult` and `image_id`.
         """
-        with torch._C.DisableTorchFunctionSubclass():  # torchvision's tensor types slow every operation
-            self._record(read_batch(preds, target, self.device, self.box_format, self.protocol.by_pixels))
+        self._record(self._reader.read(preds, target, self.device))
 
     def compute(self) -> dict[str, Tensor]:
-        """`map` and `mar`, overall and for each level, as float64 scalars. What is undefined is NaN."""
+        """`map` and `mar`, overall and for each size level, as float64 scalars. What is undefined is NaN."""
         with torch.inference_mode():  # less overhead for each operation
-            scenes = self._scenes()
-            summary = summarise(match_scenes(scenes, self.protocol), self.protocol)
+            data = self.detection_set()
+            summary = summarise([*map(_score, match_in_parts(data, self.protocol))], self.protocol)
             if not self._one_batch and not self.trust:
-                check_plausible(scenes, self.protocol, summary.unfound_share, self.class_names)
-                for warning in area_warnings(scenes, self.protocol):
+                check_plausible(data, self.protocol, summary.unfound_share, self.class_names)
+                for warning in find_warnings(data, self.protocol):
                     warnings.warn(warning, stacklevel=2)
         return dict(zip(summary.keys, self._result(summary.values).unbind(), strict=True))
 
     def report(self) -> DetectionReport:
-        """Counts by level and class, intervals, causes of loss, and plots. Like `compute`, call it on every rank."""
-        return DetectionReport(self._gathered(self._scenes), self.protocol, self.class_names, trust=self.trust)
+        """Counts by size level and class, intervals, error types and plots. Under DDP, call it on every rank."""
+        return DetectionReport(self._gathered(self.detection_set), self.protocol, self.class_names, trust=self.trust)
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
         """Plot mAP by size, or the given results as torchmetrics does. Returns the figure and the axes."""
-        return self.report().plot(ax) if val is None else self._plot(val, ax)
+        return self.report().plot(ax) if val is None else super().plot(val, ax)
 
     @torch.inference_mode()
-    def _scenes(self) -> Scenes:
-        scenes = assemble(self._column, self.box_format)
-        check_scenes(scenes, by_pixels=self.protocol.by_pixels, labels=self.class_names, whole=not self._one_batch)
-        return scenes
+    def detection_set(self, image_sizes: Tensor | None = None) -> DetectionSet:
+        """What this process has recorded, validated. `image_sizes` is `[images, 2]` in order of arrival."""
+        data = assemble(self._column, self.box_format, self.protocol.size_rule, image_sizes)
+        validate(data, self.protocol, self.class_names, is_whole_set=not self._one_batch)
+        return data
+
+
+def _score(matches: Matches) -> ClassResults:
+    curves = Curves(matches)
+    return class_results(matches, curves, curves.score())

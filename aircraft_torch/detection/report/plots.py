@@ -1,4 +1,4 @@
-"""Plots of a detection result. Each function draws on the given axes and returns (figure, axes)."""
+"""Plots of a detection result. Each function draws on the given axes, or on new ones, and returns (figure, axes)."""
 
 import math
 import re
@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from aircraft_torch.detection.report.smallest_size import SizeRecall
 from aircraft_torch.errors import needs_extra
-from aircraft_torch.rendering.plots import BLUE, GREEN, GREY, ORANGE, finish, literal
+from aircraft_torch.rendering.plots import BLUE, GREEN, GREY, ORANGE, axes_or_new, finish, literal
 from aircraft_torch.rendering.table import Table, percent, pixel_area
 
 with needs_extra("plot"):
     from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
-_CAUSES = {"duplicate": GREEN, "wrong_class": ORANGE, "poor_box": BLUE, "background": GREY}
-_MISSES = {"missed_wrong_class": ORANGE, "missed_poor_box": BLUE, "missed_unseen": "#4d5560"}
+_ERROR_COLOURS = {
+    "fp": {"duplicate": GREEN, "wrong_class": ORANGE, "poor_box": BLUE, "background": GREY},
+    "fn": {"missed_wrong_class": ORANGE, "missed_poor_box": BLUE, "missed_unseen": "#4d5560"},
+}
 
 
 def _level_label(name: str) -> str:
@@ -25,6 +28,7 @@ def _level_label(name: str) -> str:
 
 def map_by_size(table: Table, ax: Any) -> tuple[Any, Any]:
     """From `levels()` or `intervals()`."""
+    ax = axes_or_new(ax)
     *rows, overall = table
     ax.bar(range(len(rows)), [np.nan_to_num(row["map"]) for row in rows], 0.62, color=BLUE)
     for place, row in enumerate(rows):
@@ -51,11 +55,15 @@ def map_by_size(table: Table, ax: Any) -> tuple[Any, Any]:
     return finish(ax, "Object area in pixels (number of objects)", "mAP")
 
 
-def recall_by_size(table: Table, target: float, lower: int | None, upper: int | None, ax: Any) -> tuple[Any, Any]:
-    """From `recall_by_size()`, with the target recall and the limits between which it is reached.
+def recall_by_size(size_recall: SizeRecall, ax: Any) -> tuple[Any, Any]:
+    """Recall in bins, with the target recall and the limits between which it is reached.
 
     Each bin is a step. A line between the bins' centres would cross the target elsewhere than at the limit.
     """
+    ax = axes_or_new(ax)
+    table = size_recall.by_size()
+    target = size_recall.target
+    upper = size_recall.upper_limit
     ax.set_ylim(0, 1.03)
     if not len(table):
         ax.text(0.5, 0.5, table.note, ha="center", transform=ax.transAxes)
@@ -69,7 +77,7 @@ def recall_by_size(table: Table, target: float, lower: int | None, upper: int | 
     if not np.isnan(table["low"]).any():
         ax.stairs(table["high"], edges, baseline=table["low"], fill=True, color=BLUE, alpha=0.18, linewidth=0)
     ax.axhline(target, color=GREY, linestyle=":")
-    for limit, words, colour in ((lower, "down to", ORANGE), (upper, "up to", GREEN)):
+    for limit, words, colour in ((size_recall.lower_limit, "down to", ORANGE), (upper, "up to", GREEN)):
         if limit is not None:
             label = f"{percent(target)} {words} {pixel_area(limit)}"
             ax.axvline(max(limit, 0.5), color=colour, linestyle="--", linewidth=1, label=label)
@@ -81,20 +89,17 @@ def recall_by_size(table: Table, target: float, lower: int | None, upper: int | 
     return finish(ax, "Object area in pixels", "Recall")
 
 
-def causes(table: Table, misses: bool, ax: Any) -> tuple[Any, Any]:
-    """From `errors()`: each level's false positives, or its misses, as shares by cause."""
-    rows, total = table.rows[:-1], "fn" if misses else "fp"
+def error_types(table: Table, total: str, ax: Any) -> tuple[Any, Any]:
+    """From `errors()`: the share of each type in the `total` of each size level, which is `"fp"` or `"fn"`."""
+    rows = table.rows[:-1]
     left = np.zeros(len(rows))
-    for cause, colour in (_MISSES if misses else _CAUSES).items():
-        shares = np.array([row[cause] / max(row[total], 1) for row in rows])
-        ax.barh(
-            range(len(rows)), shares, 0.62, left, color=colour, label=cause.removeprefix("missed_").replace("_", " ")
-        )
+    for key, colour in _ERROR_COLOURS[total].items():
+        shares = np.array([row[key] / max(row[total], 1) for row in rows])
+        ax.barh(range(len(rows)), shares, 0.62, left, color=colour, label=key.removeprefix("missed_").replace("_", " "))
         left += shares
     ax.set_yticks(range(len(rows)), [f"{_level_label(row['level'])} ({row[total]:,})" for row in rows], fontsize=9)
     ax.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=9, columnspacing=1, handlelength=1)
-    return finish(
-        ax, "Share of the level's misses" if misses else "Share of the level's false positives", "Pixels (count)", "x"
-    )
+    kind = "false positives" if total == "fp" else "false negatives"
+    return finish(ax, f"Share of the size level's {kind}", "Area in pixels (count)", "x")

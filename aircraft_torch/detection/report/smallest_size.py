@@ -1,10 +1,11 @@
 """How small an object a detector sees, as tables and a sentence, at one confidence threshold."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
 from aircraft_torch.detection.analysis.size_bins import (
@@ -36,11 +37,20 @@ class SizeRecall:
             raise InputError(f"recall must be above 0 and at most 1, not {target!r}")
         check_confidence(confidence)
         self.objects = objects
+        self.score = score
         self.target = target
         self.confidence = confidence
         self.at_threshold = "at any confidence" if score == -math.inf else f"at a confidence threshold of {score.text}"
         self.enough_objects = objects.total >= MIN_OBJECTS
-        self.seen = find_seen_range(objects, target, confidence) if self.enough_objects else None
+
+    @cached_property
+    def seen(self) -> SeenRange | None:
+        """The objects whose sizes the detector sees, if there are any."""
+        return find_seen_range(self.objects, self.target, self.confidence) if self.enough_objects else None
+
+    def of_class(self, label: int) -> "SizeRecall":
+        """The same for the objects of one class."""
+        return SizeRecall(self.objects.select(self.objects.label == label), self.score, self.target, self.confidence)
 
     @property
     def lower_limit(self) -> int | None:
@@ -166,9 +176,11 @@ class SizeRecall:
         return f"{text} Below {below} {self._found_among(0, doubtful)}, which is too little evidence of a lower limit."
 
 
-def smallest_sizes(overall: SizeRecall, classes: Iterable[tuple[str, SizeRecall]]) -> Table:
-    """A row for all objects, then one for each named class, the commonest first."""
-    rows = [{"class": name, **some.row()} for name, some in [("all", overall), *classes]]
+def smallest_sizes(overall: SizeRecall, class_names: Mapping[int, str]) -> Table:
+    """A row for all objects, then one for each class that has any, the commonest first."""
+    rows = [{"class": "all", **overall.row()}]
+    for label in np.unique(overall.objects.label).tolist():
+        rows.append({"class": class_names[label], **overall.of_class(label).row()})
     rows.sort(key=lambda row: -row["objects"])
     title = f"Smallest object area in pixels at which recall reaches {percent(overall.target)} {overall.at_threshold}"
     note = (

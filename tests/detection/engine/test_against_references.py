@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from aircraft_torch import LimitError
-from aircraft_torch.detection.engine import overlaps
-from aircraft_torch.detection.engine import pipeline as evaluation
+from aircraft_torch.detection.engine import pipeline
+from aircraft_torch.detection.geometry import sweep
 from tests import references
 from tests.cases import COCO_SETS, close, filled, load_coco_set, numbers, one_image, random_case
 from tests.conftest import run_python
@@ -97,7 +97,7 @@ def test_parts_and_chunks_change_nothing(seed, protocol, device, monkeypatch):
         } | numbers(metric)
 
     whole = everything()
-    for module in (evaluation, overlaps):
+    for module in (pipeline, sweep):
         monkeypatch.setattr(module, "chunk_rows", lambda _: 3)
     assert everything() == close(whole)
 
@@ -237,7 +237,7 @@ def test_a_long_chain_is_followed_to_its_end(device):
 
 
 def test_objects_in_a_column_are_swept_along_y(monkeypatch):
-    monkeypatch.setattr(overlaps, "MAX_CANDIDATES", (100_000, 0))
+    monkeypatch.setattr(sweep, "MAX_CANDIDATES", sweep.PairLimit(100_000, 0, "lie near each other"))
     boxes = [[5.0, 20.0 * i, 15.0, 20.0 * i + 10] for i in range(2000)]
     assert numbers(filled([one_image(boxes, [0.5] * 2000)], [one_image(boxes)]))["map"] == 1
 

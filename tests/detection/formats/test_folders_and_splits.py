@@ -86,8 +86,8 @@ def test_files_in_subfolders_count_and_namesakes_stay_apart(kind):
     report = evaluate_detection_files(truth, predictions, images=write_images(names), maps="maps")
     assert counts(report) == (4, 0, 1)
     assert len(report.image_names) == 5
-    objects = report.outcomes.objects
-    assert objects.pixels[objects.boxes.corners[:, 0].argsort()].tolist() == [220, 240, 260, 280, 300]
+    objects = report.matches.gt
+    assert objects.pixels[objects.geometry.corners[:, 0].argsort()].tolist() == [220, 240, 260, 280, 300]
 
 
 def test_an_unlabelled_namesake_is_another_image():
@@ -144,7 +144,7 @@ def test_one_splits_images_select_its_ground_truth(kind, option):
     report = evaluate_detection_files(truth, predictions, **{option: option})
     assert counts(report) == (1, 0, 1)
     assert [name[0] for name in report.image_names] == ["b", "d"]
-    assert report._scenes.left_out == {"images_of_other_splits": 3}
+    assert report.left_out() == {"images_of_other_splits": 3}
 
 
 def test_splits_with_the_same_file_names():
@@ -152,7 +152,7 @@ def test_splits_with_the_same_file_names():
     predictions = write_predictions({"1": [("cat", 0.9, 100, 50, 150, 90)], "2": [FOUND]})
     report = evaluate_detection_files(truth, predictions, images=write_images("12", "images/val"))
     assert counts(report) == (1, 1, 0)
-    assert report._scenes.left_out == {"images_of_other_splits": 2}
+    assert report.left_out() == {"images_of_other_splits": 2}
 
 
 @pytest.mark.parametrize("kind", ["voc", "text", "coco"])
@@ -254,7 +254,7 @@ def test_an_identical_yolo_row_counts_once(truth):
     predictions = write_predictions({"a": [FOUND, FOUND], "b": [FOUND]})
     report = evaluate_detection_files(truth, predictions, images=write_images("ab"))
     assert counts(report) == (2, 1, 1)
-    assert report._scenes.left_out == {"repeated_label_rows": 1}
+    assert report.left_out() == {"repeated_label_rows": 1}
 
 
 @pytest.mark.parametrize("kind", TRUTHS)

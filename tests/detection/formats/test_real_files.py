@@ -167,10 +167,11 @@ def test_sizing_by_box_rescues_a_wrong_area(run):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_segmentations_are_counted_in_pixels(name, results, real_data):
     folder = real_data / "detection" / name
-    outcomes, truth = evaluate_detection_files(folder / "gt.json", folder / results).outcomes, COCO(folder / "gt.json")
-    assert sorted(outcomes.objects.pixels.tolist()) == sorted(truth.annToMask(row).sum() for row in truth.anns.values())
+    matches = evaluate_detection_files(folder / "gt.json", folder / results).matches
+    truth = COCO(folder / "gt.json")
+    assert sorted(matches.gt.pixels.tolist()) == sorted(truth.annToMask(row).sum() for row in truth.anns.values())
     predicted = truth.loadRes(str(folder / results))
-    assert sorted(outcomes.detections.pixels.tolist()) == sorted(
+    assert sorted(matches.pred.pixels.tolist()) == sorted(
         predicted.annToMask(row).sum() for row in predicted.anns.values()
     )
 
@@ -178,7 +179,7 @@ def test_segmentations_are_counted_in_pixels(name, results, real_data):
 def counts_with_maps(tmp_path, truth, maps, **options):
     (tmp_path / "none.json").write_text("[]")
     report = evaluate_detection_files(truth, tmp_path / "none.json", maps=maps, **options)
-    return sorted(report.outcomes.objects.pixels.tolist())
+    return sorted(report.matches.gt.pixels.tolist())
 
 
 def recorded_counts(folder, wanted):

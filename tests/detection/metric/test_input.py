@@ -110,7 +110,7 @@ def test_a_detached_copy_is_stored(padded, device):
     for value in (*preds[0].values(), *targets[0].values()):
         value.detach().fill_(7)
     assert (numbers(metric)["map_64_256"], metric.report().image_names[0]) == (1, "4")
-    assert not metric.detection_scores[0].requires_grad
+    assert not metric.pred_scores[0].requires_grad
 
 
 @both
@@ -161,7 +161,7 @@ def test_the_order_of_size_sources_and_that_no_map_is_kept(protocol, order, size
     targets = [{key: value for key, value in sized.items() if key not in order[:dropped]} for dropped in range(4)]
     metric.update(tensors([one_image([], [])] * 4, device), targets)
     assert objects_by_level(metric) == [1, 1, 1, 1]
-    assert metric.report().outcomes.objects.pixels.tolist() == [
+    assert metric.report().matches.gt.pixels.tolist() == [
         {"semantic_map": 20, "masks": 100, "area": 300}[key] for key in order
     ] + [1600]
     assert len(pickle.dumps(metric)) < 20_000
@@ -185,7 +185,7 @@ def test_padding_shares_no_value_in_a_map_of_classes(device):
     metric = PixelLevelMAP().to(device)
     target = {"boxes": boxes, "labels": labels, "semantic_map": maps, "object_ids": torch.full_like(labels, 26_000)}
     metric.update({"boxes": boxes, "labels": labels, "scores": boxes[..., 0]}, target)
-    assert metric.report().outcomes.objects.pixels.tolist() == [50, 400, 450]
+    assert metric.report().matches.gt.pixels.tolist() == [50, 400, 450]
 
 
 def test_absent_values_are_counted_until_most_are(sized, device):
@@ -210,7 +210,7 @@ def test_a_difficult_object_is_ignored_but_taken_once_under_coco():
     ("pred", "target", "message"),
     [
         (one_image([[math.nan] * 4], [0.5]), TRUTH, "predicted box is NaN"),
-        (HIT, one_image([[0, 0, math.inf, 5]]), "true box is NaN or infinite"),
+        (HIT, one_image([[0, 0, math.inf, 5]]), "ground-truth box is NaN or infinite"),
         (one_image([[30.0, 30, 10, 10]], [0.5]), TRUTH, "x2 < x1"),
         (one_image([BOX], [math.nan]), TRUTH, "score is NaN"),
         (HIT | {"labels": [-1]}, TRUTH, "label is -1"),

@@ -92,7 +92,7 @@ def test_a_paired_difference_is_tighter_than_either_interval(device):
     assert 0 < paired["low"] < paired["difference"] < paired["high"]
     assert paired["high"] - paired["low"] < single["high"] - single["low"]
     assert [better.compare(better, 20)[-1][key] for key in ("low", "high")] == [0, 0]
-    with pytest.raises(InputError, match="same truth"):
+    with pytest.raises(InputError, match="same ground truth"):
         better.compare(filled(*simulated_detector(np.random.default_rng(1), 200), device).report())
 
 

@@ -1,0 +1,88 @@
+"""Confidence intervals for each size level's mAP, and for its difference between two models.
+
+The variance comes from scoring random halves of the images. That is the delete-d jackknife with d = n / 2 (Shao and
+Wu, 1989), which needs no scaling. The bootstrap gives too little variance where classes are rare.
+"""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from aircraft_torch.detection.engine.average_precision import Curves, Scores, class_mean
+from aircraft_torch.detection.engine.matches import Matches
+from aircraft_torch.errors import InputError
+from aircraft_torch.utils.statistics import MIN_IMAGES, effective_count, student_quantile, wilson_bounds
+
+
+class Jackknife:
+    """Resamples one model's matches. All results are `[L]` tensors on the CPU."""
+
+    def __init__(self, matches: Matches, curves: Curves, scores: Scores) -> None:
+        self._matches = matches
+        self._curves = curves
+        self._class_sizes = scores.objects[:, 0]
+        self._halves: dict[tuple[int, int], Tensor] = {}
+        self.mean_ap = class_mean(scores.ap).cpu()
+
+    def interval(self, resamples: int, confidence: float, seed: int) -> tuple[Tensor, Tensor]:
+        """Wilson's interval, for as many trials as would give a share this variance (Korn and Graubard, 1998)."""
+        variance = _variance(self._score_halves(resamples, seed))
+        spread = self.mean_ap * (1 - self.mean_ap)
+        has_varied = (variance > 1e-20) & (spread > 1e-12)
+        trials = torch.where(has_varied, spread / variance, self.effective_images)
+        return wilson_bounds(self.mean_ap, trials, self._quantile(confidence, resamples))
+
+    def paired_interval(
+        self, baseline: "Jackknife", resamples: int, confidence: float, seed: int
+    ) -> tuple[Tensor, Tensor]:
+        """Student's interval for this model's mAP less the baseline's, from the same halves of both."""
+        differences = self._score_halves(resamples, seed) - baseline._score_halves(resamples, seed)
+        variance = _variance(differences)
+        # Two models may agree on a level's few objects by luck. As Agresti and Min do for paired proportions, add one
+        # object on which they disagree, unless they agree at every level. It is worth its share of the better score.
+        if differences.nan_to_num().any():
+            better = torch.maximum(self.mean_ap, baseline.mean_ap)
+            variance += (torch.where(better > 0, better, 1) / effective_count(self._object_weights).cpu()) ** 2
+        reach = self._quantile(confidence, resamples) * variance.sqrt()
+        difference = self.mean_ap - baseline.mean_ap
+        return (difference - reach).clamp(min=-1), (difference + reach).clamp(max=1)
+
+    @cached_property
+    def effective_images(self) -> Tensor:
+        """How many images of equal weight each level's objects amount to."""
+        weights = self._object_weights
+        by_image = weights.new_zeros(len(weights), self._matches.images)
+        return effective_count(by_image.index_add_(1, self._matches.gt.image.long(), weights)).cpu()
+
+    @property
+    def _object_weights(self) -> Tensor:
+        """`[L, G]`. All classes weigh the same in mAP, so an object weighs one over its class's size at that level."""
+        return self._matches.gt_in_level / self._class_sizes.clamp(min=1).double()[:, self._matches.gt.label]
+
+    def _quantile(self, confidence: float, resamples: int) -> Tensor:
+        """How many standard errors an interval reaches. NaN where the images are too few for one."""
+        degrees_of_freedom = 1 / (1 / (self.effective_images - 1) + 1 / (resamples - 1))
+        quantile = student_quantile(confidence, degrees_of_freedom)
+        return quantile.masked_fill(self.effective_images < MIN_IMAGES, torch.nan)
+
+    @torch.inference_mode()
+    def _score_halves(self, resamples: int, seed: int) -> Tensor:
+        """`[resamples, L]` mAP. The halves are the same on every device."""
+        if resamples < 2:
+            raise InputError(f"an interval needs at least 2 resamples, not {resamples}")
+        if (resamples, seed) not in self._halves:
+            generator = torch.Generator().manual_seed(seed)
+            images = self._matches.images
+            samples = []
+            for _ in range(resamples):
+                is_kept = torch.randperm(images, generator=generator, device="cpu") < images // 2
+                samples.append(class_mean(self._curves.score(is_kept.to(self._class_sizes.device, torch.int32)).ap))
+            self._halves[resamples, seed] = torch.stack(samples).cpu()
+        return self._halves[resamples, seed]
+
+
+def _variance(samples: Tensor) -> Tensor:
+    """The variance of each column, without its NaNs."""
+    squares = (samples - samples.nanmean(0)).square()
+    return squares.nansum(0) / (squares.isfinite().sum(0) - 1)

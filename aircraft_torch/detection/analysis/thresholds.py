@@ -1,0 +1,44 @@
+"""Counts at a confidence threshold. Dropping later predictions changes no earlier match, so none needs new matching."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from aircraft_torch.detection.engine.matches import Matches
+
+
+class Counts(NamedTuple):
+    """True positives, false positives and false negatives."""
+
+    tp: Tensor
+    fp: Tensor
+    fn: Tensor
+
+    @property
+    def f1(self) -> Tensor:
+        """NaN where all three are 0."""
+        return 2 * self.tp.double() / (2 * self.tp + self.fp + self.fn)
+
+
+def counts_at(matches: Matches, level: int, thresholds: Tensor) -> Counts:
+    """A size level's counts at each of `[K]` confidence thresholds, which have the dtype of the scores."""
+
+    def at_or_above(scores: Tensor) -> Tensor:
+        return scores.shape[0] - torch.searchsorted(scores.sort().values, thresholds)
+
+    tp = at_or_above(matches.pred.score[matches.is_true_positive[level]])
+    fp = at_or_above(matches.pred.score[matches.is_false_positive[level]])
+    found_at = matches.found_at[level]
+    return Counts(tp, fp, matches.gt_in_level[level].sum() - at_or_above(found_at[~found_at.isnan()]))
+
+
+def best_f1_threshold(matches: Matches, level: int) -> float:
+    """The highest of the confidence thresholds with a size level's best F1. NaN if it has no true positive."""
+    tp_scores = matches.pred.score[matches.is_true_positive[level]]
+    if not tp_scores.shape[0]:
+        return torch.nan
+    found_at = matches.found_at[level]
+    thresholds = torch.cat([tp_scores, found_at[~found_at.isnan()]]).unique().flip(0)
+    best = counts_at(matches, level, thresholds).f1.nan_to_num().argmax()
+    return thresholds[best].item() + 0.0  # turns -0.0 into 0.0

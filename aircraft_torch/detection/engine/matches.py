@@ -1,0 +1,74 @@
+"""The result of matching, which the scores and every analysis read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from aircraft_torch.detection.engine.ranking import Ranking
+from aircraft_torch.detection.instances import Instances
+from aircraft_torch.detection.protocol import Protocol
+from aircraft_torch.utils.sorting import invert
+from aircraft_torch.utils.tensors import take, take_columns
+
+
+@dataclass(frozen=True)
+class Matches:
+    """N predictions and G objects of C classes, at L size levels. Level 0 holds all sizes.
+
+    An *attempt* is one prediction at one IoU threshold. Only the A attempts that might match are listed, by
+    threshold and then by rank. The properties give the outcome of every row at the first threshold.
+    """
+
+    protocol: Protocol
+    images: int
+    class_labels: Tensor  # [C] the label of each class number
+    pred: Instances  # those within `max_detections`, labelled by class number
+    gt: Instances  # labelled by class number
+    ranking: Ranking
+
+    gt_in_level: Tensor  # [L, G] the level has to find this object
+    rank_in_level: Tensor  # [L, N] by rank: without a match, this prediction is a false positive of the level
+
+    attempt_threshold: Tensor  # [A] the index of the threshold
+    attempt_rank: Tensor  # [A]
+    matched_gt: Tensor  # [L, A] the object's row, or G for no match
+    finds_gt: Tensor  # [L, A] the matched object is one that the level has to find
+    counts_as_tp: Tensor  # [L, A] the same, unless the prediction has a size of its own that is in another level
+
+    @cached_property
+    def _at_first_threshold(self) -> slice:
+        return slice(int((self.attempt_threshold == 0).sum()))
+
+    @cached_property
+    def _attempt_rows(self) -> Tensor:
+        """`[L, attempts at the first threshold]`: their predictions' rows."""
+        rows = take(self.ranking.row, self.attempt_rank[self._at_first_threshold])
+        return rows.expand(self.matched_gt.shape[0], -1)
+
+    @cached_property
+    def is_true_positive(self) -> Tensor:
+        """`[L, N]` bools, by row."""
+        is_tp = self.counts_as_tp[:, self._at_first_threshold]
+        return torch.zeros_like(self.rank_in_level).scatter_(1, self._attempt_rows, is_tp)
+
+    @cached_property
+    def is_false_positive(self) -> Tensor:
+        """`[L, N]` bools, by row."""
+        in_level = take_columns(self.rank_in_level, invert(self.ranking.row).long())
+        has_match = self.matched_gt[:, self._at_first_threshold] < len(self.gt)
+        return in_level & ~torch.zeros_like(in_level).scatter_(1, self._attempt_rows, has_match)
+
+    @cached_property
+    def found_at(self) -> Tensor:
+        """`[L, G]`: the score of the prediction that found each of a level's objects, and otherwise NaN."""
+        no_match = len(self.gt)
+        gt_row = self.matched_gt.masked_fill(~self.finds_gt, no_match)[:, self._at_first_threshold]
+        score = take(self.pred.score, self._attempt_rows[0]).expand_as(gt_row)
+        return score.new_full((gt_row.shape[0], no_match + 1), torch.nan).scatter_(1, gt_row, score)[:, :-1]
+
+    @property
+    def is_false_negative(self) -> Tensor:
+        """`[L, G]` bools."""
+        return self.gt_in_level & self.found_at.isnan()

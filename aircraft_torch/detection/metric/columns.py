@@ -1,0 +1,74 @@
+"""The columns that `PixelLevelMAP` records. A new per-object column is one more entry in `OPTIONAL_COLUMNS`."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch.nn.functional import pad
+
+from aircraft_torch.detection.instances import SizeSource
+from aircraft_torch.utils.metric import Column, State
+
+PADDING = -1  # the label of a padding row
+IS_PADDED = 1  # a bit of an image's `presence`: it came in a padded batch
+
+
+class OptionalColumn(NamedTuple):
+    """A key that the dicts of `update` may hold. Its column has rows only for the images that hold it.
+
+    Attributes:
+        key: its name in those dicts. Unless it is a size or an id, it is also the column's name in `Instances`.
+        sides: `"pred"`, `"gt"` or both.
+        dtype: its dtype in `Instances`.
+        reader: the method of `BatchSide` that reads it. Masks and maps give `[N, 2]`: the pixel count, and 1 if the
+            pixels do not lie on the box.
+        size_source: what it is to the size rule, if it is a size.
+    """
+
+    key: str
+    sides: tuple[str, ...]
+    dtype: torch.dtype
+    reader: Literal["values", "masks", "maps", "image_ids"] = "values"
+    size_source: SizeSource | None = None
+
+
+# Stored states depend on this order, so a new entry goes last.
+OPTIONAL_COLUMNS = (
+    OptionalColumn("area", ("pred", "gt"), torch.float64, size_source=SizeSource.AREA),
+    OptionalColumn("masks", ("pred", "gt"), torch.float64, "masks", SizeSource.MASK),
+    OptionalColumn("semantic_map", ("gt",), torch.float64, "maps", SizeSource.MAP),
+    OptionalColumn("iscrowd", ("gt",), torch.bool),
+    OptionalColumn("difficult", ("gt",), torch.bool),
+    OptionalColumn("image_id", ("gt",), torch.int64, "image_ids"),
+    OptionalColumn("mask_area", ("gt",), torch.float64, size_source=SizeSource.MASK),
+)
+
+
+def presence_bit(column: OptionalColumn) -> int:
+    """The bit of an image's `presence` that says that it holds a column."""
+    return 2 << OPTIONAL_COLUMNS.index(column)
+
+
+def state_columns(box_width: int) -> dict[str, Column]:
+    """Every column of the state, with the dtype in which it travels between DDP ranks and the shape of a row."""
+    columns: dict[str, Column] = {
+        "images": (torch.int64, (4,)),  # each image's numbers of predictions and objects, and each side's `presence`
+        "pred_scores": (torch.float64, ()),
+    }
+    for side in ("pred", "gt"):
+        columns[f"{side}_boxes"] = (torch.float64, (box_width,))
+        columns[f"{side}_labels"] = (torch.int64, ())
+    for column in OPTIONAL_COLUMNS:
+        dtype = torch.float64 if column.reader == "values" else torch.int64
+        row_shape = (2,) if column.reader in ("masks", "maps") else ()
+        columns |= {f"{side}_{column.key}": (dtype, row_shape) for side in column.sides}
+    return columns
+
+
+def migrate_format_1(state: State) -> State:
+    """Format 1 had other prefixes, and kept only the pixel counts of masks and maps."""
+    migrated = {}
+    for name, parts in state.items():
+        is_measured = name.endswith(("_masks", "_semantic_map"))
+        new_name = name.replace("detection_", "pred_").replace("object_", "gt_")
+        migrated[new_name] = [pad(counts[:, None], (0, 1)) for counts in parts] if is_measured else parts
+    return migrated

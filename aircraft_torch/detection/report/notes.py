@@ -1,0 +1,70 @@
+"""What a report says about its input: what was scored, what was left out, and where the sizes came from."""
+
+from collections.abc import Sequence
+
+from aircraft_torch.detection.engine.average_precision import Scores
+from aircraft_torch.detection.engine.matches import Matches
+from aircraft_torch.detection.instances import DetectionSet, SizeSource
+from aircraft_torch.detection.protocol import Protocol
+from aircraft_torch.detection.validation import is_absent_from_map
+from aircraft_torch.rendering.table import counted, printable
+from aircraft_torch.utils.tensors import where_true
+
+_SOURCES = {"maps": SizeSource.MAP, "masks": SizeSource.MASK, "area": SizeSource.AREA, "boxes": SizeSource.BOX}
+
+
+def count_left_out(data: DetectionSet, matches: Matches, scores: Scores) -> dict[str, int]:
+    """How many things of each kind do not count in mAP, for the kinds that occur."""
+    by_class = (scores.tp + scores.fp)[0, 0]
+    counts = {
+        **data.left_out,
+        "crowd_regions": int(data.gt.is_crowd.sum()),
+        "difficult_objects": int((data.gt.is_difficult & ~data.gt.is_crowd).sum()),
+        "predictions_on_crowd_or_difficult_objects": len(matches.pred) - int(by_class.sum()),
+        "predictions_beyond_the_limit_per_image": len(data.pred) - len(matches.pred),
+        "predictions_of_classes_without_objects": int((by_class * (scores.objects[0, 0] == 0)).sum()),
+    }
+    return {kind: count for kind, count in counts.items() if count}
+
+
+def describe_scored(data: DetectionSet, left_out: dict[str, int]) -> str:
+    """The numbers of images, objects and predictions, and what was left out."""
+    objects = counted(int(data.gt.is_required.sum()), "objects")
+    scored = f"{counted(data.images, 'images')} with {objects} and {counted(len(data.pred), 'predictions')}"
+    kinds = ", ".join(counted(count, kind.replace("_", " ")) for kind, count in left_out.items())
+    return f"Scored {scored}. Left out of mAP: {kinds or 'nothing'}."
+
+
+def count_size_sources(data: DetectionSet) -> dict[str, int]:
+    """How many objects were sized from each source or are absent from their map, and predictions have a size."""
+    counts = {name: int(data.gt.is_sized_by(source).sum()) for name, source in _SOURCES.items()}
+    counts["absent_from_map"] = int(is_absent_from_map(data.gt).sum())
+    counts["sized_predictions"] = len(data.pred) - int(data.pred.is_sized_by(SizeSource.BOX).sum())
+    return counts
+
+
+def describe_size_sources(data: DetectionSet, protocol: Protocol) -> str:
+    """`count_size_sources` in words."""
+    counts = count_size_sources(data)
+    objects = ", ".join(f"{counts[name]:,} from {name}" for name in _SOURCES if counts[name]) or "none"
+    if counts["absent_from_map"]:
+        objects += f" ({counts['absent_from_map']:,} absent from their map count 0)"
+    uses_fill = protocol.scales_boxes_by_fill and counts["boxes"] < len(data.gt)
+    bare_source = "their objects, or if false from boxes times the usual fill" if uses_fill else "boxes"
+    sized = counts["sized_predictions"]
+    sources = {"their masks or area": sized, bare_source: len(data.pred) - sized}
+    predictions = ", ".join(f"{count:,} from {source}" for source, count in sources.items() if count) or "none"
+    return f"Pixel counts of objects: {objects}. Of predictions: {predictions}."
+
+
+def describe_unpaired_classes(scores: Scores, names: Sequence[str]) -> str:
+    """Classes that only one side has may be one class under two names. Empty unless both sides have such classes."""
+    has_objects = scores.objects[0, 0] > 0
+    is_predicted = (scores.tp + scores.fp)[0, 0] > 0
+    lists = []
+    for is_unpaired in (is_predicted & ~has_objects, has_objects & ~is_predicted):
+        unpaired = [names[number] for number in where_true(is_unpaired).tolist()]
+        if not unpaired:
+            return ""
+        lists.append(printable(", ".join(unpaired if len(unpaired) <= 5 else [*unpaired[:5], "…"])))
+    return f"Classes that are only predicted: {lists[0]}. Never predicted: {lists[1]}."
