@@ -77,7 +77,7 @@ def limits(rng: np.random.Generator, sets: dict[str, Callable[..., Objects]], tr
     yield ["Detector", "Sizes", "Images", "Names a limit", "Within 25%", "Limit's interval", "Bins' intervals"]
     for name, *case in cases:
         for sizes, draw in sets.items():
-            for images in (60, 200) if sizes == "log-normal" else (100,):
+            for images in (25, 60, 200) if sizes == "log-normal" else (100,):
                 # Repeated images would repeat the few smallest sizes, so the real set is used as it is.
                 one_set = partial(draw, images) if sizes == "log-normal" else partial(draw, None)
                 yield [name, sizes, images, *size_trials(rng, one_set, trials, *case)]

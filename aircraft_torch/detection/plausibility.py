@@ -87,11 +87,13 @@ def _are_placeholders(instances: Instances, is_stated: Tensor) -> Tensor:
 
 
 def _placeholder_sizes(data: DetectionSet, protocol: Protocol) -> str | None:
-    """An `area` of zeros or of shares of the image, or masks that are empty."""
+    """An `area` of zeros or of shares of the image, or ground-truth masks that are empty."""
     for instances, noun in ((data.gt, "objects"), (data.pred, "predictions")):
         if not instances.has_sizes:
             continue
         is_stated = ~instances.is_sized_by(SizeSource.BOX)
+        if instances is data.pred:  # an untrained model's masks may well be empty
+            is_stated &= ~instances.is_sized_by(SizeSource.MASK)
         if protocol.takes_annotations_as_given:
             is_stated &= ~instances.is_sized_by(SizeSource.AREA)
         is_placeholder = _are_placeholders(instances, is_stated)
@@ -150,7 +152,7 @@ def _misread_predictions(data: DetectionSet, class_names: Mapping[int, str]) -> 
     names = [[class_names.get(label, str(label)) for label in pair] for pair in moved[:3]]
     examples = ", ".join(f"{true!r} as {predicted!r}" for true, predicted in names)
     return (
-        f"good boxes always have another class than their object ({examples}), so the classes seem to be numbered "
+        f"good boxes mostly have another class than their object ({examples}), so the classes seem to be numbered "
         "differently: renumber the labels, pass model_classes to evaluate_detector, or for files pass "
         "--prediction-names or --prediction-first-class"
     )
@@ -178,13 +180,16 @@ def _true_and_predicted_labels(pred: Instances, gt: Instances, images: int) -> l
 def _renumbered_classes(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """The (true, predicted) labels that differ by a rule: a constant offset, or a one-to-one renumbering."""
     counts = Counter(pairs)
+    of_true = Counter(true for true, _ in pairs)
     most = max(_MIN_OBJECTS, 2 / 3 * len(pairs))
     offsets = Counter(predicted - true for true, predicted in pairs)
     offset, with_offset = offsets.most_common(1)[0]
-    if offset and with_offset >= most and 10 * offsets[0] < with_offset:
-        return [(true, predicted) for (true, predicted), _ in counts.most_common() if predicted - true == offset]
+    shifted = [(true, predicted) for (true, predicted), _ in counts.most_common() if predicted - true == offset]
+    # One pair of classes could be a model that gives every box one class, unless there is only one to give.
+    shows_a_rule = len(shifted) > 1 or (len(of_true) == 1 and with_offset >= 2 * _MIN_OBJECTS)
+    if offset and shows_a_rule and with_offset >= most and 10 * offsets[0] < with_offset:
+        return shifted
 
-    of_true = Counter(true for true, _ in pairs)
     of_predicted = Counter(predicted for _, predicted in pairs)
     partners = [pair for pair, n in counts.most_common() if 2 * n > max(of_true[pair[0]], of_predicted[pair[1]])]
     moved = [(true, other) for true, other in partners if counts[true, other] > 1 + 4 * counts[true, true]]

@@ -188,6 +188,7 @@ def test_cocos_protocols_use_a_wrong_area_and_say_so(protocol, route, tmp_path):
     report = route(preds, changed(targets, lambda _: {"area": [1e6, 1e6]}), tmp_path, protocol=protocol)
     assert report.levels()[-2]["objects"] == 24
     assert "Warning: the ground truth's area cannot be right for 24 of 24 objects" in str(report)
+    assert "Warning: the ground truth's area" in report.answer()
     assert "1,000,000 pixels for a" in report.to_dict()["warnings"][0]
 
 
@@ -209,6 +210,37 @@ def test_a_model_early_in_training_is_scored(skill, classes):
         "random boxes": lambda _: {"boxes": np.sort(rng.uniform(0, SIDE, (2, 2, 2)), axis=1).reshape(2, 4).tolist()},
     }
     assert numbers(filled(changed(preds, guesses[skill]), targets, batch=100))["map"] < 0.5
+
+
+@pytest.mark.parametrize(
+    "masks", [torch.full((2, SIDE, SIDE), 0.4), torch.rand(2, SIDE, SIDE, generator=torch.Generator().manual_seed(0))]
+)
+def test_an_untrained_mask_head_is_scored(masks):
+    box = [20.0, 20, 100, 100]
+    assert numbers(filled([one_image([box] * 2, [0.9, 0.8], masks=masks)] * 6, [one_image([box])] * 6))["map"] == 1
+
+
+def test_a_head_that_gives_every_box_a_rare_class_is_scored():
+    preds, targets = make_case(50)
+    labels = iter(([0] * 16 + [1] * 3 + [2]) * 5)
+    targets = changed(targets, lambda _: {"labels": [next(labels), next(labels)]})
+    assert numbers(filled(changed(preds, lambda _: {"labels": [2, 2]}), targets))["map"] < 0.1
+
+
+def test_a_box_that_the_edge_of_the_image_cuts_is_scored():
+    mask = torch.zeros(64, 64, dtype=torch.uint8)
+    mask[10:50, 50:] = 1
+    box = [[50.0, 10, 90, 50]]
+    for sizes in ({"masks": mask[None]}, {"semantic_map": mask}):
+        assert numbers(filled([one_image(box, [1.0])], [one_image(box) | sizes]))["map_256_1024"] == 1
+
+
+def test_a_map_of_classes_at_twice_the_size_is_an_error():
+    values = torch.zeros(200, 200, dtype=torch.uint8)
+    values[20:120, 20:120] = values[20:120, 130:190] = 7
+    truth = one_image([[10.0, 10, 60, 60], [65.0, 10, 95, 60]], object_ids=[7, 7], semantic_map=values)
+    with pytest.raises(InputError, match="outside their box"):
+        filled([one_image([], [])], [truth]).compute()
 
 
 def test_thin_objects_with_exact_masks_are_scored(device):

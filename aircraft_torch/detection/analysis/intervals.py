@@ -39,11 +39,11 @@ class Jackknife:
         """Student's interval for this model's mAP less the baseline's, from the same halves of both."""
         differences = self._score_halves(resamples, seed) - baseline._score_halves(resamples, seed)
         variance = _variance(differences)
-        # Two models may agree on a level's few objects by luck. As Agresti and Min do for paired proportions, add one
-        # object on which they disagree, unless they agree at every level. It is worth its share of the better score.
+        # Two models may agree on a level's few objects by luck. As Bonett and Price do for paired proportions, add two
+        # objects on which they disagree, unless they agree at every level. Each is worth its share of the better score.
         if differences.nan_to_num().any():
             better = torch.maximum(self.mean_ap, baseline.mean_ap)
-            variance += (torch.where(better > 0, better, 1) / effective_count(self._object_weights).cpu()) ** 2
+            variance += 2 * (torch.where(better > 0, better, 1) / effective_count(self._object_weights).cpu()) ** 2
         reach = self._quantile(confidence, resamples) * variance.sqrt()
         difference = self.mean_ap - baseline.mean_ap
         return (difference - reach).clamp(min=-1), (difference + reach).clamp(max=1)

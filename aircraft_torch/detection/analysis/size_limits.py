@@ -13,6 +13,7 @@ fall short of the target. docs/reports.md states the tests.
 """
 
 import math
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -29,60 +30,101 @@ from aircraft_torch.detection.analysis.size_bins import (
 
 _RESAMPLES = 1000
 _RESAMPLES_AT_ONCE = 50
+_MIN_BEYOND = 5  # the fewest objects that can show a limit
+_NOTABLE = math.log(5)  # a likelihood ratio that is too low for a limit, but too high to pass over in silence
+
+Run = tuple[int, int]  # the objects [start, stop)
 
 
-class SeenRange(NamedTuple):
-    """The objects `[start, stop)` of a `SizedObjects`. An end that is not an end of the whole set is a limit."""
+class Shortfall(Enum):
+    """How clearly the objects beyond an end of the runs fall short of the target."""
 
-    start: int
-    stop: int
-    best_run: tuple[int, int]  # the same, before the ends that could be chance were moved out
-    searched: tuple[int, int]  # the objects among which that is the best run
+    NONE = auto()
+    UNCLEAR = auto()
+    CLEAR = auto()
 
 
-def find_seen_range(objects: SizedObjects, target: float, confidence: float) -> SeenRange | None:
+class SeenSizes(NamedTuple):
+    """The runs in which recall reaches the target, from small to large. More than one means that there are gaps."""
+
+    runs: list[Run]
+    below: Shortfall
+    above: Shortfall
+
+    @property
+    def start(self) -> int:
+        """The first object of the first run."""
+        return self.runs[0][0]
+
+    @property
+    def stop(self) -> int:
+        """The end of the last run."""
+        return self.runs[-1][1]
+
+
+def find_seen_sizes(objects: SizedObjects, target: float, confidence: float) -> SeenSizes | None:
     """The sizes at which recall reaches `target`, or None if there are none that clearly do."""
-    gains = _gains(objects, target)
-    start, stop = _best_run(objects, gains)
-    if start == stop:
+    best = _best_run(objects, (0, objects.total), target)
+    if best[0] == best[1]:
         return None
-    correlation = correlation_within_images(split_into_bins(objects, [start, stop]))
-    # The likelihood ratio that a test needs: 40 for a confidence of 0.95, as there are two ends to test.
-    # A run that could have started anywhere needs N times as much.
-    needed = math.log(2 / (1 - confidence))
-    needed_anywhere = needed + math.log(objects.total)
-
-    def shortfall(first: int, last: int) -> float:
-        return _log_evidence(objects.between(first, last), target, correlation, above=False)
-
-    # A run may bridge sizes that are clearly missed. Then only the better side of that gap is seen throughout.
-    low, high = 0, objects.total
-    while True:
-        gap_start, gap_stop = (start + end for end in _best_run(objects.between(start, stop), -gains[start:stop]))
-        if shortfall(gap_start, gap_stop) < needed_anywhere:
-            break
-        if gains[start:gap_start].sum() > gains[gap_stop:stop].sum():
-            high = gap_stop
-        else:
-            low = gap_start
-        start, stop = (low + end for end in _best_run(objects.between(low, high), gains[low:high]))
-
-    best_run = start, stop
-    if low == 0 and shortfall(0, start) < needed:
-        start = 0
-    if high == objects.total and shortfall(stop, high) < needed:
-        stop = high
+    tests = _Tests(objects, target, confidence, correlation_within_images(split_into_bins(objects, best)))
+    runs = tests.proven_runs((0, objects.total)) or [best]
+    below = tests.shortfall(objects.between(0, runs[0][0]))
+    above = tests.shortfall(objects.between(runs[-1][1], objects.total).select(slice(None, None, -1)))
+    seen = SeenSizes(runs, below, above)
 
     # Some run reaches the target by luck even where recall is too low at every size. So unless the whole set
-    # reaches it, the range has to prove itself. No number of objects can prove a recall of 100%, so a long run
-    # without a false negative is accepted too.
-    overall = objects.found.mean()
-    seen = objects.between(start, stop)
-    is_interior = start > 0 and stop < objects.total
-    is_proven = _log_evidence(seen, target, correlation, above=True) >= (needed_anywhere if is_interior else needed)
-    is_long = seen.total >= MIN_OBJECTS and -seen.total * math.log(overall) >= needed_anywhere
-    is_flawless = is_long and seen.found.all()
-    return SeenRange(start, stop, best_run, (low, high)) if overall >= target or is_proven or is_flawless else None
+    # reaches it, a run has to prove itself: where it lies, or together with all smaller or all larger objects.
+    to_the_ends = [(seen.start, objects.total), (0, seen.stop)]
+    is_proven = tests.reaches(runs[0], tests.needed_anywhere) or any(
+        tests.reaches(r, tests.needed) for r in to_the_ends
+    )
+    return seen if is_proven or objects.found.mean() >= target else None
+
+
+class _Tests:
+    """Likelihood-ratio tests of whether some objects reach the target, or fall short of it."""
+
+    def __init__(self, objects: SizedObjects, target: float, confidence: float, correlation: float) -> None:
+        self._objects = objects
+        self._target = target
+        self._correlation = correlation
+        self.needed = -math.log(1 - confidence)  # a ratio of 20 for a confidence of 0.95
+        self.needed_anywhere = self.needed + math.log(objects.total)  # for a run that could have started anywhere
+
+    def reaches(self, run: Run, needed: float) -> bool:
+        """Recall is at the target, and clearly above 0.95 times it. Without that margin, 100% could never be shown."""
+        some = self._objects.between(*run)
+        if some.total < MIN_OBJECTS or some.found.mean() < self._target:
+            return False
+        return _log_ratio(some, 0.95 * self._target, self._correlation, above=True) >= needed
+
+    def shortfall(self, tail: SizedObjects) -> Shortfall:
+        """For the objects beyond an end, the outermost first. A clear shortfall of the outermost alone is enough."""
+        if tail.total < _MIN_BEYOND:
+            return Shortfall.NONE
+        parts = [
+            tail.between(0, length)
+            for length in np.unique(np.geomspace(tail.total, _MIN_BEYOND, 8).round().astype(int))
+        ]
+        if max(_log_ratio(part, self._target, self._correlation, above=False) for part in parts) >= self.needed:
+            return Shortfall.CLEAR
+        return Shortfall.UNCLEAR if _log_ratio(tail, self._target, 0, above=False) >= _NOTABLE else Shortfall.NONE
+
+    def proven_runs(self, within: Run) -> list[Run]:
+        """All runs that clearly reach the target. A run that bridges a clear shortfall is split there."""
+        run = _best_run(self._objects, within, self._target)
+        if run[0] == run[1]:
+            return []
+        gap = _best_run(self._objects, run, self._target, sign=-1)
+        if (
+            _log_ratio(self._objects.between(*gap), self._target, self._correlation, above=False)
+            >= self.needed_anywhere
+        ):
+            return self.proven_runs((within[0], gap[0])) + self.proven_runs((gap[1], within[1]))
+        if not self.reaches(run, self.needed_anywhere):
+            return []
+        return [*self.proven_runs((within[0], run[0])), run, *self.proven_runs((run[1], within[1]))]
 
 
 def _gains(objects: SizedObjects, target: float) -> NDArray[np.float64]:
@@ -95,11 +137,12 @@ def _size_starts(objects: SizedObjects) -> NDArray[np.int64]:
     return np.flatnonzero(np.diff(objects.pixels, prepend=-1))
 
 
-def _best_run(objects: SizedObjects, gains: NDArray[np.float64]) -> tuple[int, int]:
-    """The objects `[start, stop)` with the greatest sum of gains. The range is empty if no sum is positive."""
-    starts = _size_starts(objects)
-    first, last = _maximum_subarray(np.add.reduceat(gains, starts)[None])
-    edges = np.append(starts, objects.total)
+def _best_run(objects: SizedObjects, within: Run, target: float, sign: int = 1) -> Run:
+    """The run with the greatest sum of gains, or with `sign=-1` the lowest. It is empty if no sum has that sign."""
+    some = objects.between(*within)
+    starts = _size_starts(some)
+    first, last = _maximum_subarray(sign * np.add.reduceat(_gains(some, target), starts)[None])
+    edges = within[0] + np.append(starts, some.total)
     return int(edges[first[0]]), int(edges[last[0]])
 
 
@@ -113,7 +156,7 @@ def _maximum_subarray(values: NDArray[np.float64]) -> tuple[NDArray[np.int64], N
     return first, last
 
 
-def _log_evidence(objects: SizedObjects, target: float, correlation: float, *, above: bool) -> float:
+def _log_ratio(objects: SizedObjects, target: float, correlation: float, *, above: bool) -> float:
     """The log likelihood ratio of "recall is above (or below) the target" against "it is at the target".
 
     The ratio is averaged over the other recalls, which makes it a martingale. So if there is no such effect, it
@@ -129,20 +172,15 @@ def _log_evidence(objects: SizedObjects, target: float, correlation: float, *, a
     return float(np.logaddexp.reduce(log_ratios) - math.log(len(others)))
 
 
-class LimitIntervals(NamedTuple):
-    """The low and high end of each limit's interval, in pixels. An end that the data does not bound is None."""
-
-    lower_limit: tuple[int | None, int | None]
-    upper_limit: tuple[int | None, int | None]
+Interval = tuple[int | None, int | None]  # in pixels; an end that the data does not bound is None
 
 
-def bootstrap_limits(objects: SizedObjects, seen: SeenRange, target: float, confidence: float) -> LimitIntervals:
-    """Percentile intervals for both limits, from resampling whole images.
+def bootstrap_limits(objects: SizedObjects, target: float, confidence: float) -> tuple[Interval, Interval]:
+    """Percentile intervals for the start and the end of the best run, from resampling whole images.
 
     In a resample, a limit is only known to lie between the last object outside the run and the first one inside.
-    The ends of an interval use the outer of those two sizes.
+    An interval takes in both of those sizes.
     """
-    objects = objects.between(*seen.searched)
     starts = _size_starts(objects)
     sizes = objects.pixels[starts].astype(np.float64)
     image = torch.from_numpy(np.unique(objects.image, return_inverse=True)[1])
@@ -161,12 +199,12 @@ def bootstrap_limits(objects: SizedObjects, seen: SeenRange, target: float, conf
         brackets.append(_bracket_limits(by_size.numpy().T, sizes))
     below, smallest, largest, beyond = np.concatenate(brackets, axis=1)
 
-    def interval(lows: NDArray[np.float64], highs: NDArray[np.float64]) -> tuple[int | None, int | None]:
+    def interval(lows: NDArray[np.float64], highs: NDArray[np.float64]) -> Interval:
         low = np.quantile(lows, (1 - confidence) / 2, method="lower")
         high = np.quantile(highs, (1 + confidence) / 2, method="higher")
         return int(low) if np.isfinite(low) else None, int(high) if np.isfinite(high) else None
 
-    return LimitIntervals(interval(below + 1, smallest), interval(largest, beyond - 1))
+    return interval(below + 1, smallest), interval(largest, beyond - 1)
 
 
 def _bracket_limits(gains: NDArray[np.float64], sizes: NDArray[np.float64]) -> NDArray[np.float64]:

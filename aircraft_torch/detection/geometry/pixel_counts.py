@@ -17,8 +17,8 @@ BOX_MARGIN = 2  # how many pixels a mask may reach beyond its box and still lie 
 class Measured(NamedTuple):
     """One row for each object.
 
-    An object is *misplaced* if a third of its pixels lie outside its box, or half of its box lies outside the mask
-    or map. Many misplaced objects mean that the masks are at another scale than the boxes.
+    An object is *misplaced* if a third of its pixels lie outside its box, or if its box reaches far beyond the
+    mask or map in both directions. Many misplaced objects mean that the masks are at another scale than the boxes.
     """
 
     pixels: Tensor  # int64
@@ -105,14 +105,15 @@ def measure_in_maps(stacks: Sequence[Tensor], map_index: Tensor, ids: Tensor, co
     counted = _count(maps, map_index, ids, corners)
     width = take(maps.width, map_index.clamp(min=0))
     height = take(maps.height, map_index.clamp(min=0))
-    on_box = _pixels_on_box(maps, counted, _pixel_ranges(corners, width, height, BOX_MARGIN))
-    return Measured(counted.pixels, _is_misplaced(counted.pixels, on_box, corners, width, height))
+    is_off_box = _lies_off_box(maps, counted, _pixel_ranges(corners, width, height, BOX_MARGIN))
+    return Measured(counted.pixels, is_off_box | (_overruns_canvas(corners, width, height) & (counted.pixels > 0)))
 
 
-def measure_masks(stacks: Sequence[Tensor], corners: Tensor) -> Measured:
+def measure_masks(stacks: Sequence[Tensor], corners: Tensor, are_predicted: bool = False) -> Measured:
     """Measure the masks of some `[N, H, W]` stacks, without a host sync. A soft mask covers the pixels above 0.5.
 
-    Only a mask's rows are compared with its box. That shows a wrong scale, and needs no second pass.
+    Only a mask's rows are compared with its box. That shows a wrong scale, and needs no second pass. An untrained
+    model's masks cover the whole image, so a predicted mask is misplaced only if it avoids its box.
     """
     shapes = np.array([stack.shape for stack in stacks])
     height, width = send(shapes[:, 1:].repeat(shapes[:, 0], axis=0).T, corners.device).unbind()
@@ -121,7 +122,9 @@ def measure_masks(stacks: Sequence[Tensor], corners: Tensor) -> Measured:
     box = _pixel_ranges(corners, width, height, BOX_MARGIN)
     pixels = take(total, first_row + height) - take(total, first_row)
     on_box = take(total, first_row + box.bottom) - take(total, first_row + box.top)
-    return Measured(pixels, _is_misplaced(pixels, on_box, corners, width, height))
+    least_share = (box.bottom - box.top) / (2 * height) if are_predicted else 2 / 3
+    is_misplaced = (on_box < least_share * pixels) | (_overruns_canvas(corners, width, height) & (pixels > 0))
+    return Measured(pixels, is_misplaced)
 
 
 def _pixels_per_row(masks: Tensor) -> Tensor:
@@ -130,12 +133,12 @@ def _pixels_per_row(masks: Tensor) -> Tensor:
     return covered.sum(-1, dtype=torch.int16 if masks.shape[-1] < 1 << 15 else torch.int32)
 
 
-def _is_misplaced(pixels: Tensor, on_box: Tensor, corners: Tensor, width: Tensor, height: Tensor) -> Tensor:
-    """See `Measured`. Everything is `[K]`, but for the `[K, 4]` corners."""
+def _overruns_canvas(corners: Tensor, width: Tensor, height: Tensor) -> Tensor:
+    """`[K]`: the box is off its canvas, or far beyond it along both axes. One axis means a truncated object."""
     corners = corners.float()
-    cut_to_canvas = torch.minimum(corners.clamp(min=0), torch.stack([width, height, width, height], dim=1))
-    whole, on_canvas = ((box[:, 2:] - box[:, :2]).prod(1) for box in (corners, cut_to_canvas))
-    return (3 * on_box < 2 * pixels) | ((2 * on_canvas < whole) & (pixels > 0))
+    cut = torch.minimum(corners.clamp(min=0), torch.stack([width, height, width, height], dim=1))
+    share_inside = (cut[:, 2:] - cut[:, :2]) / (corners[:, 2:] - corners[:, :2])
+    return (share_inside == 0).any(1) | (share_inside < 0.6).all(1)
 
 
 def _pixel_ranges(corners: Tensor, width: Tensor, height: Tensor, margin: int = 0) -> _PixelRanges:
@@ -204,8 +207,8 @@ def _pixels_before(places: Tensor, start: Tensor, length: Tensor) -> Tensor:
     return inside.add_(take(running_total(length), last)).view_as(places)
 
 
-def _pixels_on_box(maps: MapBatch, counted: _Counted, box: _PixelRanges) -> Tensor:
-    """`[K]`: about how many of each object's pixels lie in its box. A run goes by its middle pixel."""
+def _lies_off_box(maps: MapBatch, counted: _Counted, box: _PixelRanges) -> Tensor:
+    """`[K]`: a third of the object's pixels lie outside its box. A run goes by its middle pixel."""
     runs = counted.runs
     middle = (runs.length >> 1).add_(runs.start).sub_(take(maps.start, runs.map))
     width = take(maps.width, runs.map)
@@ -214,6 +217,13 @@ def _pixels_on_box(maps: MapBatch, counted: _Counted, box: _PixelRanges) -> Tens
     object_in_slot = torch.zeros_like(counted.slot).scatter_reduce_(0, counted.slot, positions(counted.slot), "amax")
     left, top, right, bottom = take(torch.stack(box, dim=1), take(object_in_slot, counted.run_slot)).unbind(1)
     inside = (x >= left) & (x < right) & (y >= top) & (y < bottom)
-    on_box = torch.zeros_like(counted.slot).index_add_(0, counted.run_slot, runs.length * inside)
-    # Objects that share a value were counted inside their boxes in the first place.
-    return torch.where(counted.shares_slot, counted.pixels, take(on_box, counted.slot))
+
+    def slot_total(slot: Tensor, counts: Tensor) -> Tensor:
+        return take(torch.zeros_like(counted.slot).index_add_(0, slot, counts), counted.slot)
+
+    # Objects that share a value are counted inside their boxes. Their class may have pixels that belong to none of
+    # them, so it takes two thirds outside all their boxes.
+    in_own_box = slot_total(counted.run_slot, runs.length * inside)
+    in_any_box = slot_total(counted.slot, counted.pixels)
+    in_map = slot_total(counted.run_slot, runs.length)
+    return torch.where(counted.shares_slot, 3 * in_any_box < in_map, 3 * in_own_box < 2 * in_map)

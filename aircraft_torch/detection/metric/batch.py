@@ -133,7 +133,7 @@ class BatchSide:
                 wanted = ", ".join(map(str, shape))
                 raise InputError(f"{self._path(index, key)} must have shape [{wanted}, H, W], not {list(masks.shape)}")
             stacks.append(masks.flatten(end_dim=-3))
-        return torch.stack(measure_masks(stacks, self._bounds(chosen)), dim=1)
+        return torch.stack(measure_masks(stacks, self._bounds(chosen), self._name == "preds"), dim=1)
 
     def maps(self, key: str, chosen: Sequence[int]) -> Tensor:
         """`[N, 2]`: each object's pixels in its map, and whether they are misplaced."""

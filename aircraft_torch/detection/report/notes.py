@@ -49,8 +49,11 @@ def describe_size_sources(data: DetectionSet, protocol: Protocol) -> str:
     objects = ", ".join(f"{counts[name]:,} from {name}" for name in _SOURCES if counts[name]) or "none"
     if counts["absent_from_map"]:
         objects += f" ({counts['absent_from_map']:,} absent from their map count 0)"
-    uses_fill = protocol.scales_boxes_by_fill and counts["boxes"] < len(data.gt)
-    bare_source = "their objects, or if false from boxes times the usual fill" if uses_fill else "boxes"
+    if not data.gt.is_required.all():
+        objects += ", with the crowd and difficult ones"
+    bare_source = "boxes" if protocol.matches_each_level else "their objects, or if false from boxes"
+    if protocol.scales_boxes_by_fill and counts["boxes"] < len(data.gt):
+        bare_source += " times the usual fill"
     sized = counts["sized_predictions"]
     sources = {"their masks or area": sized, bare_source: len(data.pred) - sized}
     predictions = ", ".join(f"{count:,} from {source}" for source, count in sources.items() if count) or "none"

@@ -262,8 +262,8 @@ class DetectionReport:
         return smallest_sizes(self._size_recall(recall, score, confidence), self.class_names)
 
     def answer(self, recall: float = 0.5, score: float | None = None) -> str:
-        """How small an object the detector sees, in words."""
-        return self._size_recall(recall, score).in_words()
+        """How small an object the detector sees, in words, with any `warnings`."""
+        return " ".join([self._size_recall(recall, score).in_words(), *self._warning_lines])
 
     # Errors.
 

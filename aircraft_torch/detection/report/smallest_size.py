@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,16 @@ from aircraft_torch.detection.analysis.size_bins import (
     correlation_within_images,
     split_into_bins,
 )
-from aircraft_torch.detection.analysis.size_limits import LimitIntervals, SeenRange, bootstrap_limits, find_seen_range
+from aircraft_torch.detection.analysis.size_limits import (
+    Interval,
+    SeenSizes,
+    Shortfall,
+    bootstrap_limits,
+    find_seen_sizes,
+)
 from aircraft_torch.errors import InputError
 from aircraft_torch.rendering.table import Exact, Table, counted, percent, pixel_area
 from aircraft_torch.utils.statistics import MIN_IMAGES, check_confidence, effective_count, wilson_interval
-
-_UNBOUNDED = LimitIntervals((None, None), (None, None))
 
 
 class SizeRecall:
@@ -44,42 +49,59 @@ class SizeRecall:
         self.enough_objects = objects.total >= MIN_OBJECTS
 
     @cached_property
-    def seen(self) -> SeenRange | None:
+    def seen(self) -> SeenSizes | None:
         """The objects whose sizes the detector sees, if there are any."""
-        return find_seen_range(self.objects, self.target, self.confidence) if self.enough_objects else None
+        return find_seen_sizes(self.objects, self.target, self.confidence) if self.enough_objects else None
 
     def of_class(self, label: int) -> "SizeRecall":
         """The same for the objects of one class."""
         return SizeRecall(self.objects.select(self.objects.label == label), self.score, self.target, self.confidence)
 
+    def _pixels(self, position: int) -> int:
+        return int(self.objects.pixels[position])
+
     @property
     def lower_limit(self) -> int | None:
         """The smallest size that is seen, if smaller objects clearly are not."""
-        return int(self.objects.pixels[self.seen.start]) if self.seen and self.seen.start else None
+        return self._pixels(self.seen.start) if self.seen and self.seen.below is Shortfall.CLEAR else None
 
     @property
     def upper_limit(self) -> int | None:
         """The largest size that is seen, if larger objects clearly are not."""
-        has_limit = self.seen and self.seen.stop < self.objects.total
-        return int(self.objects.pixels[self.seen.stop - 1]) if self.seen and has_limit else None
+        return self._pixels(self.seen.stop - 1) if self.seen and self.seen.above is Shortfall.CLEAR else None
 
-    @cached_property
+    @property
     def _smallest_found(self) -> int:
-        return int(self.objects.pixels[self.objects.found.argmax()])
+        return self._pixels(int(self.objects.found.argmax()))
 
     @cached_property
     def _enough_images(self) -> bool:
         return bool(effective_count(torch.from_numpy(self.objects.objects_per_image())) >= MIN_IMAGES)
 
     @cached_property
-    def _intervals(self) -> LimitIntervals:
+    def _intervals(self) -> tuple[Interval, Interval]:
+        """Of the lower and the upper limit. Where there are gaps, each is looked for on its own side of them."""
         if self.seen is None or not self._enough_images:
-            return _UNBOUNDED
-        return bootstrap_limits(self.objects, self.seen, self.target, self.confidence)
+            return (None, None), (None, None)
+        runs = self.seen.runs
+        low_side = self.objects.between(0, runs[1][0]) if len(runs) > 1 else self.objects
+        (low, high), upper = bootstrap_limits(low_side, self.target, self.confidence)
+        if len(runs) > 1:
+            _, upper = bootstrap_limits(
+                self.objects.between(runs[-2][1], self.objects.total), self.target, self.confidence
+            )
+        # The limit may lie a little below the smallest object that was found, but nothing shows how far.
+        return (low if low is not None and low >= self._smallest_found else None, high), upper
+
+    def _cuts(self, seen: SeenSizes) -> list[int]:
+        """The ends of the runs that the sentence names."""
+        first = 1 if seen.below is Shortfall.NONE else 0
+        last = -1 if seen.above is Shortfall.NONE else None
+        return list(chain(*seen.runs))[first:last]
 
     def by_size(self) -> Table:
-        """Recall in bins that do not reach across a limit, each with its interval."""
-        cuts = [self.seen.start, self.seen.stop] if self.seen else []
+        """Recall in bins that do not reach across a size that the sentence names, each with its interval."""
+        cuts = self._cuts(self.seen) if self.seen else []
         bins = split_into_bins(self.objects, cuts) if self.enough_objects else []
         correlation = correlation_within_images(bins)
         recall = torch.tensor([some.found.mean() for some in bins], dtype=torch.float64, device="cpu")
@@ -102,20 +124,25 @@ class SizeRecall:
             return Table(title, columns, "There are too few images for intervals.")
         return Table(f"{title}, with {percent(self.confidence)} intervals", columns)
 
+    @property
+    def _verdict(self) -> str:
+        if self.seen is None:
+            return "not reached" if self.enough_objects else "too few objects"
+        ends = self.seen.below, self.seen.above
+        if Shortfall.CLEAR in ends or len(self.seen.runs) > 1:
+            return "reached"
+        return "too few objects" if Shortfall.UNCLEAR in ends else "holds at every size"
+
     def row(self) -> dict[str, Any]:
         """The limits, as a row of `smallest_sizes`."""
-        if self.seen is None:
-            verdict = "not reached" if self.enough_objects else "too few objects"
-        else:
-            verdict = "holds at every size" if self.lower_limit is None and self.upper_limit is None else "reached"
-        low, high = self._intervals.lower_limit
-        upper_low, upper_high = (None, None) if self.upper_limit is None else self._intervals.upper_limit
-        pixels = self.lower_limit if self.seen is None or self.seen.start else self._smallest_found
+        (low, high), upper = self._intervals
+        upper_low, upper_high = (None, None) if self.upper_limit is None else upper
+        sees_the_smallest = self.seen is not None and self.seen.below is Shortfall.NONE
         return {
             "objects": self.objects.total,
-            "pixels": pixels,
+            "pixels": self._smallest_found if sees_the_smallest else self.lower_limit,
             "sure_pixels": high,
-            "verdict": verdict,
+            "verdict": self._verdict,
             "low_pixels": None if self.lower_limit is None else low,
             "upper_pixels": self.upper_limit,
             "upper_sure_pixels": upper_low,
@@ -124,21 +151,26 @@ class SizeRecall:
 
     def in_words(self) -> str:
         """The limits and how sure they are, or why there are none."""
+        total = self.objects.total
         if not self.enough_objects:
-            objects = counted(self.objects.total, "objects")
-            return f"With {objects} there are too few to say how small an object this detector sees."
+            return f"With {counted(total, 'objects')} there are too few to say how small an object this detector sees."
+        recall = f"recall {self.at_threshold}"
         target = percent(self.target)
         if self.seen is None:
-            found = self._found_among(0, self.objects.total)
-            return f"Recall {self.at_threshold} does not clearly reach {target} at any size: {found}."
+            return f"{recall.capitalize()} does not clearly reach {target} at any size: {self._found_among(0, total)}."
 
-        if self.lower_limit is None and self.upper_limit is None:
-            found = self._found_among(0, self.objects.total)
-            sentences = [f"No size limit was found: recall {self.at_threshold} reaches {target} overall ({found})."]
+        if self._verdict == "reached":
+            sentences = [f"{recall.capitalize()} reaches {target} for objects {self._limits_in_words(self.seen)}."]
+        elif self._verdict == "holds at every size":
+            sentences = [f"No size limit was found: {recall} reaches {target} ({self._found_among(0, total)})."]
         else:
-            sentences = [f"Recall {self.at_threshold} reaches {target} for objects {self._limits_in_words()}."]
-        if self.lower_limit is None:
-            sentences.append(self._below_no_limit(self.seen))
+            sentences = [f"{recall.capitalize()} reaches {target} at most sizes."]
+        if self.seen.below is Shortfall.NONE:
+            sentences.append(f"The smallest object that was found has an area of {pixel_area(self._smallest_found)}.")
+        if self.seen.below is Shortfall.UNCLEAR:
+            sentences.append(self._unclear_end("Below", self.seen.start, 0, self.seen.start))
+        if self.seen.above is Shortfall.UNCLEAR:
+            sentences.append(self._unclear_end("Above", self.seen.stop - 1, self.seen.stop, total))
         if not self._enough_images:
             sentences.append("There are too few images for an interval.")
         return " ".join(sentences)
@@ -146,16 +178,24 @@ class SizeRecall:
     def _found_among(self, start: int, stop: int) -> str:
         return f"it finds {self.objects.found[start:stop].sum():,} of {counted(stop - start, 'objects')}"
 
-    def _limits_in_words(self) -> str:
-        limits = []
-        if self.lower_limit is not None:
-            low, high = self._intervals.lower_limit
-            # The limit may lie a little below the smallest object that was found, but nothing shows that it does.
-            shown_low = low if low is not None and low >= self._smallest_found else None
-            limits.append(f"down to an area of {pixel_area(self.lower_limit)}{self._interval(shown_low, high)}")
-        if self.upper_limit is not None:
-            limits.append(f"up to an area of {pixel_area(self.upper_limit)}{self._interval(*self._intervals[1])}")
-        return " and ".join(limits)
+    def _unclear_end(self, side: str, edge: int, start: int, stop: int) -> str:
+        found = self._found_among(start, stop)
+        return f"{side} {pixel_area(self._pixels(edge))} {found}, which is too little evidence to name a limit."
+
+    def _limits_in_words(self, seen: SeenSizes) -> str:
+        limits = [
+            f"{direction} to an area of {pixel_area(limit)}{self._interval(*interval)}"
+            for direction, limit, interval in zip(
+                ("down", "up"), (self.lower_limit, self.upper_limit), self._intervals, strict=True
+            )
+            if limit is not None
+        ]
+        gaps = [
+            f", except from {pixel_area(self._pixels(start))} to {pixel_area(self._pixels(stop - 1))}, "
+            f"where {self._found_among(start, stop)}"
+            for (_, start), (stop, _) in pairwise(seen.runs)
+        ]
+        return (" and ".join(limits) or "of most sizes") + "".join(gaps)
 
     def _interval(self, low: int | None, high: int | None) -> str:
         if not self._enough_images:
@@ -165,15 +205,6 @@ class SizeRecall:
         else:
             span = f"at least {low:,}" if high is None else f"{low:,} to {high:,}"
         return f" [{percent(self.confidence)} interval: {span}]"
-
-    def _below_no_limit(self, seen: SeenRange) -> str:
-        """Without a lower limit, say how far down the evidence goes."""
-        text = f"The smallest object that was found has an area of {pixel_area(self._smallest_found)}."
-        doubtful = seen.best_run[0]
-        if doubtful < 3:
-            return text
-        below = pixel_area(int(self.objects.pixels[doubtful]))
-        return f"{text} Below {below} {self._found_among(0, doubtful)}, which is too little evidence of a lower limit."
 
 
 def smallest_sizes(overall: SizeRecall, class_names: Mapping[int, str]) -> Table:

@@ -21,7 +21,8 @@ def test_a_detector_that_is_blind_under_50_pixels(seed):
     report = evaluate(objects, objects.pixels >= 50)
     row = report.smallest_size()[0]
     assert (row["pixels"], row["verdict"]) == (objects.pixels[objects.pixels >= 50].min(), "reached")
-    assert row["low_pixels"] <= 50 <= row["pixels"] <= row["sure_pixels"] < 100
+    assert row["low_pixels"] is None
+    assert 50 <= row["pixels"] <= row["sure_pixels"] < 100
     named = [int(size) for size in re.findall(r"(\d+)(?: pixels|\]| to)", report.answer())]
     assert min(named) == row["pixels"]
     assert f"down to an area of {row['pixels']} pixels (7×7)" in report.answer().replace("8×8", "7×7")
@@ -73,26 +74,51 @@ def test_a_detector_that_also_misses_the_largest_objects_gets_both_limits():
     )
 
 
-def test_a_range_that_is_missed_is_not_passed_over():
-    objects = objects_of(0)
-    report = evaluate(objects, (objects.pixels < 200) | (objects.pixels >= 300))
-    assert report.smallest_size()[0]["pixels"] == objects.pixels[objects.pixels >= 300].min()
+def one_in_each_image(pixels):
+    return Objects(len(pixels), np.arange(len(pixels)), np.asarray(pixels, float), np.zeros(len(pixels), int))
 
 
-def test_a_few_misses_are_called_too_little_evidence():
-    objects = Objects(50, np.arange(50), np.arange(10.0, 60), np.zeros(50, int))
+@pytest.mark.parametrize("gap_end", [2000, 3600])
+def test_a_range_that_is_missed_is_named_and_hides_neither_side(gap_end):
+    objects = one_in_each_image(range(4, 4001, 4))
+    report = evaluate(objects, (objects.pixels >= 100) & ((objects.pixels < 1600) | (objects.pixels > gap_end)))
+    row = report.smallest_size()[0]
+    assert (row["pixels"], row["upper_pixels"]) == (100, None)
+    assert row["sure_pixels"] < 125
+    assert f", except from 1,600 pixels (40×40) to {gap_end:,} pixels" in report.answer()
+
+
+def test_a_few_false_negatives_are_no_limit_and_some_more_are_too_little_evidence():
+    objects = one_in_each_image(range(10, 60))
     assert evaluate(objects, objects.pixels >= 13).answer() == (
-        "No size limit was found: recall at a confidence threshold of 1 reaches 50% overall (it finds 47 of 50 "
-        "objects). The smallest object that was found has an area of 13 pixels (4×4). Below 13 pixels (4×4) it finds "
-        "0 of 3 objects, which is too little evidence of a lower limit."
+        "No size limit was found: recall at a confidence threshold of 1 reaches 50% (it finds 47 of 50 objects). "
+        "The smallest object that was found has an area of 13 pixels (4×4)."
     )
+    report = evaluate(objects, objects.pixels >= 15)
+    assert report.answer().endswith(
+        "Below 15 pixels (4×4) it finds 0 of 5 objects, which is too little evidence to name a limit."
+    )
+    assert [report.smallest_size()[0][key] for key in ("pixels", "verdict")] == [None, "too few objects"]
+    assert report.recall_by_size()[0]["to_pixels"] == 14
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [("masks-pennfudan", ("gt.json", "dt.json")), ("txl-pbc-yolov8/derived", ("gt_test.json", "dt_test.json"))],
+)
+def test_on_real_results_a_higher_target_never_gives_a_smaller_size(name, files, real_data):
+    report = evaluate_detection_files(*(real_data / "detection" / name / file for file in files))
+    sizes = [report.smallest_size(target)[0]["pixels"] for target in (0.5, 0.8, 0.9, 0.95)]
+    assert sizes == sorted(sizes)
+    if name == "masks-pennfudan":  # of the 16 smaller objects, it finds one
+        assert sizes[0] == 1254
 
 
 def test_one_hard_image_is_no_size_limit():
     """Whole images fail here, and the 12 smallest objects happen to share one that does."""
     image = np.arange(60).repeat(12)
     objects = Objects(60, image, np.where(image == 0, 10.0, 100 + np.arange(720) * 7 % 500), 0 * image)
-    assert evaluate(objects, image % 5 > 0).smallest_size()[0]["verdict"] == "holds at every size"
+    assert evaluate(objects, image % 5 > 0).smallest_size()[0]["verdict"] == "too few objects"
 
 
 @pytest.mark.parametrize("target", [0.3, 0.95, 1])
