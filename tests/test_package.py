@@ -1,6 +1,7 @@
 """The package as a whole: its imports and its wheel."""
 
 import ast
+import graphlib
 import os
 import shutil
 import zipfile
@@ -10,29 +11,33 @@ from aircraft_torch.datasets.demo import draw_demo_dataset
 from tests.conftest import REPOSITORY, run_python
 from tests.training.test_run import tiny
 
-LAYERS = [
-    {"errors"},
-    {"functional"},
-    {"formats"},
-    {"reports"},
-    {"datasets", "metrics"},
-    {"evaluation"},
-    {"training"},
-    {"cli"},
-    {"__main__"},
-]
+FOLDERS = ["errors", "utils", "rendering", "detection", "datasets", "classification", "training", "cli", "__main__"]
 
 
-def test_imports_point_one_way():
-    height = {name: level for level, names in enumerate(LAYERS) for name in names}
-    package, upward = REPOSITORY / "aircraft_torch", []
-    for path in {*package.rglob("*.py")} - {package / "__init__.py"}:
-        own = path.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("aircraft_torch."):
-                other = node.module.split(".")[1]
-                upward += [(path.name, other)] if other != own and height[other] >= height[own] else []
-    assert upward == []
+def imports():
+    """Each module's imports of other modules of the package, also those inside functions and for type checking."""
+    paths = {*(REPOSITORY / "aircraft_torch").rglob("*.py")}
+    modules = {".".join(p.relative_to(REPOSITORY).with_suffix("").parts): p for p in paths if p.stem != "__init__"}
+    graph = {}
+    for module, path in modules.items():
+        nodes = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        names = {
+            name for node in nodes for alias in node.names for name in (node.module, f"{node.module}.{alias.name}")
+        }
+        graph[module] = names & modules.keys()
+    return graph
+
+
+def test_folders_import_only_from_those_before_them():
+    def height(module):
+        return FOLDERS.index(module.split(".")[1])
+
+    assert [(a, b) for a, imported in imports().items() for b in imported if height(b) > height(a)] == []
+
+
+def test_there_is_no_import_cycle():
+    graph = imports()
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(graph)
 
 
 def test_every_public_name_imports_and_is_documented():

@@ -69,6 +69,16 @@ def check_gathering(rank, device):
     assert floats(metric.compute()) == expected("pixel")
 
 
+def check_options(name, rank, ranks, device):
+    """With `dist_sync_on_step`, `forward` gives the value of all ranks' batches together."""
+    for options in ({"dist_sync_on_step": True}, {"dist_sync_on_step": True, "compute_on_cpu": True}):
+        metric = METRICS[name](**options).to(device)
+        for start in (0, 10):
+            own_rows = range(start + rank, start + 10, ranks)
+            assert floats(metric(*samples(name, own_rows, device))) == expected(name, range(start, start + 10))
+        assert floats(metric.compute()) == expected(name)
+
+
 def worker(rank, ranks, store, backend):
     torch.set_num_threads(1)
     device = torch.device("cpu")
@@ -78,6 +88,7 @@ def worker(rank, ranks, store, backend):
     distributed.init_process_group(backend, f"file://{store}", timedelta(seconds=90), ranks, rank)
     for name in METRICS:
         check_metric(name, rank, ranks, device)
+        check_options(name, rank, ranks, device)
     check_gathering(rank, device)
     distributed.destroy_process_group()
     store.with_name(f"done{rank}").touch()

@@ -1,5 +1,6 @@
 """One harness for every metric."""
 
+import inspect
 import io
 import pickle
 
@@ -7,7 +8,7 @@ import lightning
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torchmetrics import MetricCollection
+from torchmetrics import Metric, MetricCollection, SumMetric
 from torchmetrics.wrappers import MetricTracker, Running
 
 from aircraft_torch import HierarchyAccuracy, InputError, MeanClassAccuracy, PixelLevelMAP
@@ -174,24 +175,37 @@ def test_accuracy_can_be_logged_inside_a_functional_gradient():
     assert floats(result) == expected("top1")
 
 
-def test_counting_maps_reads_values_once(monkeypatch):
-    metric, batch, reads = PixelLevelMAP(), with_maps("cpu"), []
-    tolist = torch.Tensor.tolist
-    monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: reads.append(tensor) or tolist(tensor))
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # takes the route of a GPU
-    with Operations() as operations:
-        metric.update(*batch)
-    syncing = (
-        "_local_scalar_dense.",
-        "nonzero.",
-        "unique",
-        "_unique",
-        "bincount.",
-        "masked_select.",
-        "equal.",
-        "is_nonzero.",
-    )
-    assert (len(reads), [op for op in operations.names if op.startswith(syncing)]) == (1, [])
+@pytest.mark.parametrize("case", [*METRICS, "maps"])
+def test_only_maps_make_update_wait_for_the_device(case, pretend_cuda):
+    metric = METRICS.get(case, PixelLevelMAP)().to("cuda")
+    batch = with_maps("cuda") if case == "maps" else samples(case, range(20), "cuda")
+    pretend_cuda.reset()
+    metric.update(*batch)
+    assert pretend_cuda.syncs == (case == "maps"), pretend_cuda.sync_sites
+
+
+def test_compute_on_cpu_keeps_the_state_on_the_host(name, cuda):
+    metric = fed(name, range(8), cuda, compute_on_cpu=True)
+    assert floats(metric(*samples(name, range(8, 15), cuda))) == expected(name, range(8, 15))
+    metric.merge_state(fed(name, range(15, 20), cuda))
+    columns = {key: parts for key, parts in metric.metric_state.items() if key != "settings"}
+    assert all(part.is_cpu for parts in columns.values() for part in parts)
+    assert floats(metric.compute()) == expected(name)
+
+
+def test_torchmetrics_still_has_the_private_parts_that_we_replace():
+    """If one were renamed, our override would silently stop being called."""
+    overridden = {
+        "_wrap_update": ["update"],
+        "_wrap_compute": ["compute"],
+        "_copy_state_dict": [],
+        "_sync_dist": ["dist_sync_fn", "process_group"],
+        "_apply": ["fn", "exclude_state"],
+        "_plot": ["val", "ax"],
+    }
+    assert {name: [*inspect.signature(vars(Metric)[name]).parameters][1:] for name in overridden} == overridden
+    used = {"_update_count", "_forward_cache", "_cache", "_is_synced", "_to_sync", "_device"}
+    assert used <= vars(SumMetric()).keys()
 
 
 @pytest.mark.real_cuda

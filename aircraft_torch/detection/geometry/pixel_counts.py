@@ -1,4 +1,14 @@
-"""How many pixels each object covers, in a map of ids or classes or in a mask, and whether they lie on its box."""
+"""How many pixels each object covers, in a map of ids or classes or in a mask, and whether they lie on its box.
+
+A map is counted by its runs of equal values (see `map_runs.py`). For objects with the values 1, 2 and 2:
+
+    map        runs (value × length)        object        pixels
+    1 1 0 2    1×2, 0×1, 2×1                value 1       2 + 1 = 3, the sum of its runs
+    1 2 0 2    1×1, 2×1, 0×1, 2×1           value 2       1, in its box around column 1
+                                            value 2       2, in its box around column 3
+
+Objects that share a value each count the pixels inside their own box, one row of the box at a time.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

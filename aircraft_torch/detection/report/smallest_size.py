@@ -1,7 +1,8 @@
 """How small an object a detector sees, as tables and a sentence, at one confidence threshold."""
 
 import math
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
@@ -157,7 +158,10 @@ class SizeRecall:
         recall = f"recall {self.at_threshold}"
         target = percent(self.target)
         if self.seen is None:
-            return f"{recall.capitalize()} does not clearly reach {target} at any size: {self._found_among(0, total)}."
+            sentence = (
+                f"{recall.capitalize()} does not clearly reach {target} at any size: {self._found_among(0, total)}."
+            )
+            return " ".join([sentence, *self._exceptions()])
 
         if self._verdict == "reached":
             sentences = [f"{recall.capitalize()} reaches {target} for objects {self._limits_in_words(self.seen)}."]
@@ -171,9 +175,25 @@ class SizeRecall:
             sentences.append(self._unclear_end("Below", self.seen.start, 0, self.seen.start))
         if self.seen.above is Shortfall.UNCLEAR:
             sentences.append(self._unclear_end("Above", self.seen.stop - 1, self.seen.stop, total))
+        sentences += self._exceptions()
         if not self._enough_images:
             sentences.append("There are too few images for an interval.")
         return " ".join(sentences)
+
+    def _exceptions(self) -> Iterator[str]:
+        """The bins whose interval lies on the other side of the target, so that the words agree with the plot."""
+        cuts = self._cuts(self.seen) if self.seen else []
+        start = 0
+        for row in self.by_size():
+            # Each cut passes from sizes that are seen to sizes that are not, or back.
+            is_seen = self.seen is not None and (bisect_right(cuts, start) % 2 == 0) == (
+                self.seen.below is Shortfall.NONE
+            )
+            stop = start + row["objects"]
+            if row["high"] < self.target if is_seen else row["low"] > self.target:
+                sizes = f"From {row['from_pixels']:,} to {row['to_pixels']:,} pixels"
+                yield f"{sizes} {self._found_among(start, stop)}, which in one bin of several may be chance."
+            start = stop
 
     def _found_among(self, start: int, stop: int) -> str:
         return f"it finds {self.objects.found[start:stop].sum():,} of {counted(stop - start, 'objects')}"

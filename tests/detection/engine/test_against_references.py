@@ -11,6 +11,7 @@ import torch
 
 from aircraft_torch import LimitError
 from aircraft_torch.detection.engine import pipeline
+from aircraft_torch.detection.engine.matching import Attempts, Choices, MatchRules, match_greedily
 from aircraft_torch.detection.geometry import sweep
 from tests import references
 from tests.cases import COCO_SETS, close, filled, load_coco_set, numbers, one_image, random_case
@@ -104,11 +105,22 @@ def test_parts_and_chunks_change_nothing(seed, protocol, device, monkeypatch):
 
 @pytest.mark.parametrize("protocol", ["pixel", "coco"])
 @pytest.mark.parametrize("seed", range(8))
-def test_the_sorts_and_searches_of_a_gpu_change_nothing(seed, protocol, monkeypatch):
-    metric = filled(*random_case(seed, images=20, sized=True), protocol=protocol, max_detections=5)
-    by_numpy = numbers(metric)
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    assert numbers(metric) == close(by_numpy)
+def test_the_shortcuts_change_nothing(seed, protocol, monkeypatch):
+    def match_every_attempt(choices, rules):
+        attempts = Attempts(*torch.cartesian_prod(*map(torch.arange, (len(rules.min_iou), len(choices.rank)))).T)
+        return attempts, match_greedily(choices, attempts, rules)
+
+    metric = filled(*random_case(seed, images=20, difficult=True, sized=True), protocol=protocol)
+    with_shortcuts = numbers(metric)
+    monkeypatch.setattr(pipeline, "match_quickly", match_every_attempt)
+    assert numbers(metric) == close(with_shortcuts)
+
+
+def test_the_example_in_the_matchers_docstring():
+    choices = Choices(*map(torch.tensor, ([0, 1, 2], [0, 1, 3], [1, 2, 1], [0, 0, 1, 1], [0.9, 0.8, 0.6, 0.7])))
+    rules = MatchRules(torch.tensor([0.5]), torch.zeros(1, 2, dtype=torch.bool), torch.zeros(2, dtype=torch.bool))
+    attempts = Attempts(torch.zeros(3, dtype=torch.int64), torch.arange(3))
+    assert match_greedily(choices, attempts, rules).tolist() == [[0, 1, 2]]
 
 
 @pytest.mark.parametrize("name", COCO_SETS)

@@ -114,6 +114,16 @@ def test_on_real_results_a_higher_target_never_gives_a_smaller_size(name, files,
         assert sizes[0] == 1254
 
 
+def test_a_bin_that_looks_like_a_contradiction_is_named():
+    objects = one_in_each_image(np.repeat([16, 64, 256, 1024], 100))
+    found = np.arange(400) % 100 < np.repeat([90, 38, 90, 90], 100)
+    assert (
+        evaluate(objects, found)
+        .answer()
+        .endswith("From 64 to 64 pixels it finds 38 of 100 objects, which in one bin of several may be chance.")
+    )
+
+
 def test_one_hard_image_is_no_size_limit():
     """Whole images fail here, and the 12 smallest objects happen to share one that does."""
     image = np.arange(60).repeat(12)
