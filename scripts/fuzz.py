@@ -19,7 +19,8 @@ if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[1] not in PARSERS:
         sys.exit(f"{__doc__}\nThe parsers are {', '.join(PARSERS)}.")
     torch.set_num_threads(1)
-    bench, corpus = Bench(Path(mkdtemp()), sys.argv[1]), Path(mkdtemp())
+    bench = Bench(Path(mkdtemp()), sys.argv[1])
+    corpus = Path(mkdtemp())
     (corpus / "seed").write_bytes(bench.seed)
     atheris.Setup(
         [sys.argv[0], str(corpus), "-timeout=10", "-rss_limit_mb=3000", "-max_len=3000", *sys.argv[2:]], bench.feed

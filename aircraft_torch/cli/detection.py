@@ -1,12 +1,11 @@
 """`aircraft-torch map`."""
 
 import argparse
-from dataclasses import replace
 from typing import Any
 
-import aircraft_torch
 from aircraft_torch.cli.output import add_output_options, check_output, emit
-from aircraft_torch.detection.formats.source import FORMATS, MAP_VALUES, Source
+from aircraft_torch.detection.formats.registry import FORMATS
+from aircraft_torch.detection.formats.source import MAP_VALUES, Source
 from aircraft_torch.errors import InputError
 
 _EXPLANATION = ("recall_by_size", "smallest_size", "errors", "worst_images", "at_score", "best_f1")
@@ -17,69 +16,49 @@ def add_commands(commands: Any) -> None:
     summary = "score detection files by object size in pixels"
     parser = commands.add_parser("map", help=summary, description=summary)
     parser.set_defaults(run=_map)
-    parser.add_argument(
-        "--truth", required=True, metavar="PATH", help="COCO JSON, or a folder of VOC XML, YOLO or other text"
-    )
-    parser.add_argument(
-        "--predictions", required=True, metavar="PATH", help="COCO or Ultralytics JSON, or YOLO or other text"
-    )
-    parser.add_argument(
-        "--images", metavar="DIR", help="the images to score, with their sizes and for crops in a report"
-    )
-    parser.add_argument("--sizes", metavar="FILE", help="a table of image, width, height, in place of --images")
+    add = parser.add_argument
+    add("--truth", required=True, metavar="PATH", help="the ground truth: COCO JSON, VOC XML, YOLO or other text")
+    add("--predictions", required=True, metavar="PATH", help="COCO or Ultralytics JSON, YOLO or other text")
+    add("--images", metavar="DIR", help="the images to score, also used for their sizes and for crops in a report")
+    add("--sizes", metavar="FILE", help="a table of image, width and height, in place of --images")
 
-    sizing = parser.add_argument_group("pixel counts")
-    sizing.add_argument("--maps", metavar="DIR", help="a map of objects for each image, named like it")
-    sizing.add_argument("--map-values", choices=MAP_VALUES, help="an object's value in its map")
-    sizing.add_argument(
-        "--size-by", default="auto", choices=("auto", "area", "box"), help="auto takes the best that there is"
-    )
+    add = parser.add_argument_group("object sizes").add_argument
+    add("--maps", metavar="DIR", help="a map of the objects in each image, with the name of that image")
+    add("--map-values", choices=MAP_VALUES, help="which value an object has in its map")
+    add("--size-by", default="auto", choices=("auto", "area", "box"), help="auto uses the best available pixel count")
 
-    rules = parser.add_argument_group("protocol")
-    rules.add_argument("--protocol", default="pixel", choices=("pixel", "coco", "aitod"), help="default: %(default)s")
-    rules.add_argument("--levels", nargs="+", metavar="EDGE", help="edges such as 64 256, or ranges such as tiny=0:64")
-    rules.add_argument("--iou-thresholds", nargs="+", metavar="T")
-    rules.add_argument("--max-detections", nargs="+", metavar="N", help="caps for each image and class")
-    rules.add_argument("--no-difficult", action="store_true", help="count difficult objects like any other")
+    add = parser.add_argument_group("protocol").add_argument
+    add("--protocol", default="pixel", choices=("pixel", "coco", "aitod"), help="default: %(default)s")
+    add("--levels", nargs="+", metavar="AREA", help="size levels, by area in pixels: edges (64 256) or tiny=0:64")
+    add("--iou-thresholds", nargs="+", metavar="T", help="such as 0.5 0.75")
+    add("--max-detections", nargs="+", metavar="N", help="the most predictions that count for each image and class")
+    add("--no-difficult", action="store_true", help="count difficult objects like any other")
 
-    reading = parser.add_argument_group("what the files do not say")
-    for side in ("truth", "prediction"):
-        example = "class x1 y1 x2 y2" if side == "truth" else "class score x y w h"
-        reading.add_argument(f"--{side}-format", choices=FORMATS)
-        reading.add_argument(f"--{side}-columns", metavar="NAMES", help=f"of text rows, such as '{example}'")
-        reading.add_argument(f"--{side}-names", metavar="FILE", help="class names, one a line, or a data.yaml")
-    reading.add_argument("--truth-first-class", type=int, metavar="N", help="the number of the list's first class")
-    reading.add_argument(
+    add = parser.add_argument_group("how to read the files").add_argument
+    for side, example in (("truth", "class x1 y1 x2 y2"), ("prediction", "class score x y w h")):
+        add(f"--{side}-format", choices=FORMATS, help="default: recognised from the files")
+        add(f"--{side}-columns", metavar="NAMES", help=f"the columns of text rows, such as '{example}'")
+        add(f"--{side}-names", metavar="FILE", help="the class names: one on each line, or a data.yaml")
+    add("--truth-first-class", type=int, metavar="N", help="the number of the first class in the class list")
+    add(
         "--prediction-first-class",
         type=_first_class,
         metavar="N",
         help="likewise, or 'same' for the ground truth's own numbers, or 'coco' for COCO's ids from 1 to 90",
     )
-    reading.add_argument(
-        "--inclusive",
-        nargs="?",
-        const="both",
-        choices=("both", "truth", "prediction"),
-        help="x2 and y2 are inside the box",
-    )
-    reading.add_argument(
-        "--one-based",
-        nargs="?",
-        const="both",
-        choices=("both", "truth", "prediction"),
-        help="pixels are counted from 1, as in Pascal VOC",
-    )
+    sides = ("both", "truth", "prediction")
+    add("--inclusive", nargs="?", const="both", choices=sides, help="x2 and y2 are the last pixel inside the box")
+    add("--one-based", nargs="?", const="both", choices=sides, help="pixels are counted from 1, as in Pascal VOC")
+    add("--images-by", choices=("id", "name"), help="whether a prediction's image_id is an id or a file name")
+    add("--trust", action="store_true", help="score the files even if they seem to be misread")
 
-    reading.add_argument("--images-by", choices=("id", "name"), help="what the predictions' image_id is in the truth")
-    reading.add_argument("--trust", action="store_true", help="score the files even if they seem to be misread")
-
-    analysis = parser.add_argument_group("analysis")
-    analysis.add_argument("--recall", type=float, help="the recall that counts as seeing (default: 0.5)")
-    analysis.add_argument("--score", type=float, help="the least score of a detection (default: that of the best F1)")
-    analysis.add_argument("--intervals", action="store_true", help="also print intervals for mAP")
-    analysis.add_argument("--resamples", type=int, default=1000, metavar="N", help="default: %(default)s")
-    analysis.add_argument("--baseline", metavar="PATH", help="another model's predictions, for a paired difference")
-    add_output_options(parser, "the smallest size that is seen, the causes of loss, and score thresholds")
+    add = parser.add_argument_group("analysis").add_argument
+    add("--recall", type=float, help="the recall that defines the smallest detected size (default: 0.5)")
+    add("--score", type=float, help="the confidence threshold (default: the one with the best F1)")
+    add("--intervals", action="store_true", help="also print confidence intervals for mAP")
+    add("--resamples", type=int, default=1000, metavar="N", help="bootstrap resamples (default: %(default)s)")
+    add("--baseline", metavar="PATH", help="another model's predictions, to compare with on the same images")
+    add_output_options(parser, "the smallest detected size, the error types, and confidence thresholds")
 
 
 def _first_class(word: str) -> int | str:
@@ -111,26 +90,26 @@ def _source(options: argparse.Namespace, side: str, path: str) -> Source:
 
 
 def _map(options: argparse.Namespace) -> None:
+    # These load torch, which --help must not wait for.
+    from aircraft_torch.detection.evaluate_files import evaluate_sources
+    from aircraft_torch.detection.formats.ground_truth import GroundTruth
+    from aircraft_torch.detection.protocol import create_protocol
+
     check_output(options)
-    truth, predictions = _source(options, "truth", options.truth), _source(options, "prediction", options.predictions)
-    settings = {
-        key: getattr(options, key) for key in ("maps", "map_values", "images", "sizes", "size_by", "trust", "protocol")
-    }
-    settings |= {
-        "difficult": not options.no_difficult,
-        "levels": _levels(options.levels),
-        "iou_thresholds": _numbers(options.iou_thresholds, float, "--iou-thresholds"),
-        "max_detections": _numbers(options.max_detections, int, "--max-detections"),
-    }
-    report = aircraft_torch.evaluate_detection_files(truth, predictions, **settings)
-    baseline = options.baseline and aircraft_torch.evaluate_detection_files(
-        truth, replace(predictions, path=options.baseline), **settings
-    )
+    iou_thresholds = _numbers(options.iou_thresholds, float, "--iou-thresholds")
+    max_detections = _numbers(options.max_detections, int, "--max-detections")
+    protocol = create_protocol(options.protocol, _levels(options.levels), iou_thresholds, max_detections)
+    source = _source(options, "truth", options.truth)
+    gt = GroundTruth(source, options.images, options.sizes, options.maps, options.map_values, not options.no_difficult)
+    paths = [options.predictions, options.baseline] if options.baseline else [options.predictions]
+    sources = [_source(options, "prediction", path) for path in paths]
+    report, *baselines = evaluate_sources(gt, sources, protocol, options.size_by, options.trust)
 
     explain = options.explain or options.recall is not None or options.score is not None
-    shown = ["intervals"] * options.intervals + ["comparison"] * bool(baseline)
-    shown += [*_EXPLANATION] * explain + ["classes"] * options.by_class
-    question = {"recall": 0.5 if options.recall is None else options.recall, "score": options.score}
-    analysis = {**question, "resamples": options.resamples, "baseline": baseline}
+    is_shown = {"intervals": options.intervals, "comparison": bool(baselines)}
+    is_shown |= dict.fromkeys(_EXPLANATION, explain) | {"classes": options.by_class}
+    shown = [table for table in is_shown if is_shown[table]]
+    question: dict[str, Any] = {"recall": 0.5 if options.recall is None else options.recall, "score": options.score}
+    analysis = {**question, "resamples": options.resamples, "baseline": baselines[0] if baselines else None}
     tables = report.tables(None if options.csv else shown, **analysis)
     emit(options, report, tables, shown, report.answer(**question) if explain else "", **analysis)

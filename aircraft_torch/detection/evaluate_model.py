@@ -13,9 +13,9 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms.v2 import functional as v2
 from tqdm import tqdm
 
-from aircraft_torch.detection.formats.assemble import detection_set
-from aircraft_torch.detection.formats.class_lists import read_class_names
+from aircraft_torch.detection.formats.assemble import detection_set, sized_objects
 from aircraft_torch.detection.formats.file_dataset import FileDataset
+from aircraft_torch.detection.formats.read import read_class_names
 from aircraft_torch.detection.metric.metric import PixelLevelMAP
 from aircraft_torch.detection.report.report import DetectionReport
 from aircraft_torch.detection.validation import validate
@@ -78,12 +78,13 @@ def evaluate_detector(
 
     data = metric.detection_set(torch.tensor(image_sizes, device="cpu").reshape(-1, 2))
     if files is not None:
-        data = detection_set(data.pred.apply(Tensor.cpu), files.ground_truth, metric.protocol)
+        objects = sized_objects(files.ground_truth, metric.protocol)
+        data = detection_set(data.pred.apply(Tensor.cpu), objects, files.ground_truth)
         validate(data, metric.protocol, metric.class_names)
     elif isinstance(dataset, FileDataset):
         data = replace(data, image_names=dataset.names, left_out=dataset.left_out)
     data = replace(data, left_out={**data.left_out, "predictions_of_classes_that_the_dataset_lacks": dropped})
-    pictures = None if files is None else files.picture  # the boxes of a transformed image fit no file
+    pictures = None if files is None else files.ground_truth.read_image  # the boxes of a transformed image fit no file
     return DetectionReport(data, metric.protocol, metric.class_names, pictures, metric.trust)
 
 

@@ -48,7 +48,8 @@ class Lookup:
     """Finds a name's position in a list: as it is spelt, or failing that by a looser form that only one name has."""
 
     def __init__(self, names: Iterable[str], loosen: Callable[[str], str] = loose_name) -> None:
-        self._names, self._loosen = list(names), loosen
+        self._names = list(names)
+        self._loosen = loosen
         self._exact = _index(self._names)
         self._loose: dict[str, int] | None = None
 
@@ -110,7 +111,9 @@ class ImageLookup(Lookup):
         if not shared:
             return None
         if shared < len(key) and (shared, key[shared]) in self._paths.folders:
-            return None  # the list has this folder but not this image in it, so a namesake is another image
+            return (
+                None  # the list has this folder but not this image in it, so the same name elsewhere is another image
+            )
         return self._paths.whole.get(key[:shared], self._paths.partial[key[:shared]])
 
     def has_namesakes(self, name: str) -> bool:

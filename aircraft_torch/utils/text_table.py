@@ -21,7 +21,7 @@ Key = TypeVar("Key", bound=Hashable)
 _STARTS_A_NUMBER = re.compile(r"\s*['\"]?[-+]?[.,]?[0-9]")
 _LOOSE_COMMA = re.compile(r"(?<![0-9]),|,(?![0-9])")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*")
-_COMMENT = re.compile(r"#(\s|#|$)")  # #2.jpg is a name
+_COMMENT = re.compile(r"#(\s|#|$)")  # needs a space, since #2.jpg is a name
 _WORD = re.compile(r'"[^"]*"|\S+')
 
 
@@ -38,11 +38,13 @@ def vocabulary(spellings: Mapping[str, str]) -> dict[str, str]:
 
 
 def meaning(cell: str, words: Mapping[str, str]) -> str:
-    """The column that a header cell names, or "". `pred_label` is a label too, so that it is never passed over."""
+    """The column that a header cell names, or "". A prefix such as `pred_` or `bbox_` is ignored."""
     word = re.sub(r"[^a-z0-9]", "", cell.lower())
-    return words.get(word) or words.get(
-        re.sub(r"^(pred(icted|iction)?|b?box)", "", word) or "class" * word.startswith("pred"), ""
-    )
+    if word in words:
+        return words[word]
+    if word in ("pred", "predicted", "prediction"):
+        return words.get("class", "")
+    return words.get(re.sub(r"^(pred(icted|iction)?|b?box)", "", word), "")
 
 
 @dataclass
@@ -84,14 +86,14 @@ class TextTable:
 
     Args:
         path: cells are separated by tabs, semicolons, bars, commas or spaces.
-        least: the fewest cells that a row of data has.
+        min_cells: the fewest cells that a row of data has.
         words: what a header may call each column.
 
     Attributes:
         header: each column's name, or "" for one that is not known; None if there is no header.
     """
 
-    def __init__(self, path: Path, least: int, words: Mapping[str, str]) -> None:
+    def __init__(self, path: Path, min_cells: int, words: Mapping[str, str]) -> None:
         self.path = path
         content = read_text(path)
         text = content.split("\n")
@@ -99,11 +101,11 @@ class TextTable:
             number for number, line in enumerate(text, 1) if line.strip(' \t;,|"\xa0\x1a') and not line.isspace()
         ]
         kept = [text[number - 1] for number in self.lines]
-        self._separator = _find_separator(kept[-20:], least)
+        self._separator = _find_separator(kept[-20:], min_cells)
         self.rows = self._split(kept)
         self.header: list[str] | None = None
         self._header_cells: list[str] = []
-        self._skip_preamble(least, words)
+        self._skip_preamble(min_cells, words)
         if "#" in content:
             self.keep([i for i, number in enumerate(self.lines) if not _COMMENT.match(text[number - 1])])
 
@@ -124,24 +126,27 @@ class TextTable:
 
     def keep(self, rows: Sequence[int]) -> None:
         """Drop all other rows."""
-        self.rows, self.lines = [self.rows[i] for i in rows], [self.lines[i] for i in rows]
+        self.rows = [self.rows[i] for i in rows]
+        self.lines = [self.lines[i] for i in rows]
 
-    def _skip_preamble(self, least: int, words: Mapping[str, str]) -> None:
+    def _skip_preamble(self, min_cells: int, words: Mapping[str, str]) -> None:
         start = 0
         for index, row in enumerate(self.rows[:50]):
             cells = row[1:] if row[0] == "#" and self._separator is None else row
             names = [meaning(cell, words) for cell in cells]
-            if len({*names} - {""}) >= least:
-                self.header, self._header_cells, start = names, cells, index + 1
+            if len({*names} - {""}) >= min_cells:
+                self.header = names
+                self._header_cells = cells
+                start = index + 1
                 break
             numeric = [bool(_STARTS_A_NUMBER.match(cell)) for cell in row if cell.strip()]
-            wordy = not any(numeric) or (len(numeric) < least and not numeric[0] and sum(numeric) < 2)
-            if start == index and (wordy or _COMMENT.match(row[0])):
+            is_title = not any(numeric) or (len(numeric) < min_cells and not numeric[0] and sum(numeric) < 2)
+            if start == index and (is_title or _COMMENT.match(row[0])):
                 start += 1
-            elif sum(numeric) >= least - 1 and len(numeric) >= least:
+            elif sum(numeric) >= min_cells - 1 and len(numeric) >= min_cells:
                 break
         if self.header is None and 0 < start == len(self.rows) and not _COMMENT.match(self.rows[-1][0]):
-            raise InputError(f"{self.path}, line {self.lines[-1]}: expected a row of {least} or more values")
+            raise InputError(f"{self.path}, line {self.lines[-1]}: expected a row of {min_cells} or more values")
         del self.rows[:start], self.lines[:start]
         if self.header is None and self.rows and not self.rows[0][0].strip():  # a table that starts in a later column
             indent = min(next((i for i, cell in enumerate(row) if cell.strip()), 0) for row in self.rows)
@@ -155,11 +160,12 @@ class TextTable:
         """
         for name in {*names} - {""}:
             if names.count(name) > 1:
-                rivals = " and ".join(
+                cells = " and ".join(
                     repr(cell) for cell, own in zip(self._header_cells or names, names, strict=False) if own == name
                 )
-                raise InputError(f"{self.path}: the columns {rivals} could each be the {name}: remove or rename one")
-        width, found = len(names), Columns(self.path, self.lines, {})
+                raise InputError(f"{self.path}: the columns {cells} could each be the {name}: remove or rename one")
+        width = len(names)
+        found = Columns(self.path, self.lines, {})
         for index in np.flatnonzero(np.fromiter(map(len, self.rows), np.int64, len(self.rows)) != width).tolist():
             row = self.rows[index]
             if len(row) > width and self._separator is None and phrase in names:
@@ -174,12 +180,12 @@ class TextTable:
         return found
 
 
-def _find_separator(lines: list[str], least: int) -> str | None:
-    """The first that gives enough cells in the last rows, which are data. None stands for spaces."""
+def _find_separator(lines: list[str], min_cells: int) -> str | None:
+    """The first separator that gives enough cells in some rows of data. None stands for spaces."""
     lines = [line for line in lines if not _COMMENT.match(line)]
     for separator in "\t;|,":
-        fitting = [line for line in lines if line.count(separator) >= least - 1]
+        fitting = [line for line in lines if line.count(separator) >= min_cells - 1]
         if fitting and (2 * len(fitting) >= len(lines) or fitting[-1] is lines[-1]):
-            spaced = all(len(line.split()) >= least and not _LOOSE_COMMA.search(line) for line in fitting)
+            spaced = all(len(line.split()) >= min_cells and not _LOOSE_COMMA.search(line) for line in fitting)
             return None if separator == "," and spaced else separator  # those commas mark decimals
     return None

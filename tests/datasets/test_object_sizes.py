@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torchvision.transforms import v2
 
-from aircraft_torch import PixelLevelMAP, SemanticMapDataset, count_pixels, evaluate_detection_files
+from aircraft_torch import InputError, PixelLevelMAP, SemanticMapDataset, count_pixels, evaluate_detection_files
 
 # Four boxes of 40×40. A segmentation covers the left 10 columns of its box, and the map the top 5 rows.
 STATED = [("area", "segmentation"), ("area",), ("segmentation",), ()]
@@ -108,3 +108,15 @@ def test_padding_does_not_add_to_an_object_whose_value_it_has(fill, write):
     target = SemanticMapDataset(*write(maps=True), v2.Pad(9, fill=fill))[1][1]
     assert count_pixels(target["semantic_map"], target["object_ids"]).tolist() == [200] * 4
     assert target["mask_area"].tolist() == [400, 300.5, 400, 1600]
+
+
+@pytest.mark.parametrize("transforms", [None, v2.ToImage()])
+def test_polygons_at_another_scale_than_their_boxes_are_an_error(transforms, write):
+    images, truth, _ = write(["segmentation"])
+    content = json.loads(truth.read_text())
+    for row in content["annotations"]:
+        row["segmentation"] = [[value / 4 for value in polygon] for polygon in row.get("segmentation", [])]
+    truth.write_text(json.dumps(content))
+    with pytest.raises(InputError, match=r"annotation 3: .*lie outside their box.*trust=True"):
+        SemanticMapDataset(images, truth, transforms=transforms)[1]
+    assert SemanticMapDataset(images, truth, transforms=transforms, trust=True)[1][1]["mask_area"][0] < 40

@@ -64,6 +64,18 @@ def test_ids_stay_with_the_boxes_that_survive_a_crop(scenes, after, height):
     assert kept or (len(after) == 2 and height < 9)
 
 
+def test_a_transform_can_read_and_replace_the_labels(scenes):
+    def shift_labels(image, target):
+        assert target["labels"].tolist() == [0] * len(target["boxes"])
+        shifted = target["labels"] + 1
+        assert type(shifted) is torch.Tensor
+        return image, target | {"labels": shifted}
+
+    labels = SemanticMapDataset(*scenes, shift_labels)[0][1]["labels"]
+    assert labels.unique().tolist() == [1]
+    assert type(SemanticMapDataset(*scenes, v2.SanitizeBoundingBoxes())[0][1]["labels"]) is torch.Tensor
+
+
 class Oracle(torch.nn.Module):
     """Finds the objects that are at least 20 pixels wide, and gives them one label."""
 
@@ -108,7 +120,7 @@ def test_a_label_outside_the_class_list_is_an_error(scenes):
         evaluate_detector(Oracle(dataset, label=1), dataset)
 
 
-def test_yolo_labels_see_a_photograph_upright(tmp_path):
+def test_yolo_labels_see_an_image_upright(tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     Image.fromarray(np.zeros((40, 100, 3), np.uint8)).save(tmp_path / "a.jpg", exif=exif)

@@ -1,1 +1,1 @@
-"""From annotation and result files to a `DetectionSet`."""
+"""From files to a `DetectionSet`: `read` (by the `registry` of `readers`), `align`, `splits`, `assemble`."""

@@ -3,10 +3,9 @@
 from typing import Any
 
 import torch
-from PIL import Image
 from torch.utils.data import Dataset
 
-from aircraft_torch.detection.formats.truth import Truth
+from aircraft_torch.detection.formats.ground_truth import GroundTruth
 
 
 class FileDataset(Dataset[tuple[Any, dict[str, Any]]]):
@@ -14,10 +13,10 @@ class FileDataset(Dataset[tuple[Any, dict[str, Any]]]):
 
     Attributes:
         names: each sample's name.
-        left_out: how many things of each kind were dropped while reading, such as `"images_of_other_splits"`.
+        left_out: how many images and rows were dropped while reading, such as `"images_of_other_splits"`.
     """
 
-    def __init__(self, ground_truth: Truth) -> None:
+    def __init__(self, ground_truth: GroundTruth) -> None:
         self.ground_truth = ground_truth
         self.names = [str(image) for image in ground_truth.images]
         self.left_out = ground_truth.left_out(drop_repeated=True)
@@ -30,9 +29,6 @@ class FileDataset(Dataset[tuple[Any, dict[str, Any]]]):
         """Whether the samples are known to be exactly what the files say."""
         return False
 
-    def picture(self, index: int) -> Image.Image:
-        """A sample's image, before any transform."""
-        return self.ground_truth.catalogue.read_image(index)
-
     def __getitem__(self, index: int) -> tuple[Any, dict[str, Any]]:
-        return self.picture(index), {"boxes": torch.zeros(0, 4), "labels": torch.zeros(0, dtype=torch.int64)}
+        target = {"boxes": torch.zeros(0, 4), "labels": torch.zeros(0, dtype=torch.int64)}
+        return self.ground_truth.read_image(index), target

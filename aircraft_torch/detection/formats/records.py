@@ -1,15 +1,42 @@
-"""What every reader of detection files returns, before images and classes are matched up."""
+"""What a reader is given, and what it returns."""
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+from aircraft_torch.detection.formats.source import Source
+from aircraft_torch.errors import InputError
+from aircraft_torch.utils.names import Lookup
+
+
+class ReadRequest(NamedTuple):
+    """The argument of every reader."""
+
+    source: Source
+    path: Path
+    files: list[Path]  # `path` itself, or the files of the format inside it
+    side: str  # "truth" or "prediction", as in the names of the options
+    known_names: Collection[str]  # class names, which may hold spaces and numbers
+
+
+class Conventions(NamedTuple):
+    """Everything in which formats differ once they are read."""
+
+    name: str  # two sides with the same name are taken to number their classes in the same way
+    is_results: bool = False  # can only be predictions, and the names of its images may have lost their folders
+    file_per_image: bool = False
+    omits_empty_images: bool = False  # so --images and --sizes add images
+    merges_repeated_rows: bool = False  # identical rows are one object
+    counts_classes_from_zero: bool = True  # otherwise a class list needs `first_class`
+    digits_are: Literal["number", "name", "either"] = "number"  # the meaning of a class that is written "10"
+    map_values: str = "position"  # the default of --map-values
 
 
 @dataclass
@@ -19,7 +46,8 @@ class ImageInfo:
     name: str | None = None
     id: int | str | None = None
     size: tuple[int, int] | None = None  # width, height
-    path: Path | None = None
+    path: Path | None = None  # in the folder of --images
+    is_in_table: bool = False  # of --sizes
     map_name: str | None = None
     map_paths: tuple[Path, ...] = ()  # the files that could be its map
 
@@ -29,48 +57,72 @@ class ImageInfo:
 
 @dataclass
 class Records:
-    """The boxes of one file or folder, as it states them."""
+    """The N boxes of one file or folder."""
 
     path: Path
-    kind: str  # coco, panoptic, results, yolo, voc or text
+    conventions: Conventions
     images: list[ImageInfo]
-    image: NDArray[np.int64]  # each row's position in `images`
+    image: NDArray[np.int64]  # [N] positions in `images`
     classes: list[int] | list[str]  # the distinct class numbers or names
-    label: NDArray[np.int64]  # each row's position in `classes`
-    boxes: NDArray[np.float64]
+    label: NDArray[np.int64]  # [N] positions in `classes`
+    boxes: NDArray[np.float64]  # [N, 4]
     box_format: str
-    where: Callable[[int], str]  # a row's place, for messages
+    where: Callable[[int], str]  # a row's place in the files, for messages
+    # Optional [N] columns: score, area (NaN where missing), crowd, difficult, id, box_from_mask.
+    columns: dict[str, NDArray[Any]] = field(default_factory=dict)
     normalised: bool = False
-    categories: dict[int, str] | None = None
-    placeholder: int | None = None  # a category that is no class: Roboflow lists the project's name as one
-    # Optional columns: score, area (NaN where missing), crowd, difficult, id, box_from_mask.
-    extra: dict[str, NDArray[Any]] = field(default_factory=dict)
-    segmentations: list[msgspec.Raw] | None = None  # each row's, as JSON that is not yet decoded
-    file_per_image: bool = False
-    yolo_rows: bool = False  # whether found to be YOLO's, or stated by their columns
+    class_list: dict[int, str] | None = None
+    placeholder: int | None = None  # an entry of the class list that is no class, such as Roboflow's project name
+    segmentations: list[msgspec.Raw] | None = None  # [N] in COCO's JSON, not yet decoded
+    split_files: Sequence[Path] = ()  # files that may each list the images of one split
 
     @property
     def numbered(self) -> bool:
         """Whether classes are given by number, and not by name."""
         return all(isinstance(key, int) for key in self.classes)
 
+    @property
+    def class_number(self) -> NDArray[np.int64]:
+        """`[N]` class numbers, if `numbered`."""
+        return np.array(self.classes, np.int64)[self.label]
+
     def column(self, name: str, default: float) -> NDArray[Any]:
         """An optional column, or a constant one."""
-        return self.extra[name] if name in self.extra else np.full(len(self.image), default)
+        return self.columns[name] if name in self.columns else np.full(len(self.image), default)
 
     def first_with(self, codes: NDArray[np.int64], code: int) -> str:
         """The place of the first row with some image or label."""
         return self.where(int(np.argmax(codes == code)))
 
-    def select(self, rows: NDArray[np.int64]) -> "Records":
-        """The records at some rows, with the same images and classes."""
+    def numbered_by(self, class_list: dict[int, str]) -> "Records":
+        """The same records with each class as a key of a class list, whether it was a number or a name."""
+        keys = list(class_list)
+        lookup = Lookup(class_list.values())
+        numbers = []
+        for code, key in enumerate(self.classes):
+            position = lookup.find(key) if isinstance(key, str) else None
+            number = key if position is None else keys[position]
+            if isinstance(number, str):
+                raise InputError(f"{self.first_with(self.label, code)}: {lookup.complaint('class', number)}")
+            if number not in class_list:
+                span = f" ({min(keys)} to {max(keys)})" if keys else ""
+                raise InputError(f"{self.first_with(self.label, code)}: class {key} is not in the class list{span}")
+            if not 0 <= number < 2**63:
+                raise InputError(f"{self.first_with(self.label, code)}: the class number {number} is out of range")
+            numbers.append(number)
+        return replace(self, classes=numbers)
+
+    def of_images(self, is_kept: NDArray[np.bool_]) -> "Records":
+        """The records of some of the images."""
+        rows = np.flatnonzero(is_kept[self.image])
         return replace(
             self,
-            image=self.image[rows],
+            images=[self.images[position] for position in np.flatnonzero(is_kept)],
+            image=(is_kept.cumsum() - 1)[self.image[rows]],
             label=self.label[rows],
             boxes=self.boxes[rows],
             where=partial(_selected_place, self.where, rows),
-            extra={name: column[rows] for name, column in self.extra.items()},
+            columns={name: column[rows] for name, column in self.columns.items()},
             segmentations=self.segmentations and [self.segmentations[row] for row in rows.tolist()],
         )
 

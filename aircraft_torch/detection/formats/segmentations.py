@@ -1,19 +1,22 @@
 """COCO polygons and run-length masks, measured by pycocotools' codec.
 
-The codec is C that trusts its input, so everything is checked before it gets there.
+The codec is written in C and trusts its input, so everything is checked before it gets there.
 """
 
 import re
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from pycocotools import mask as codec
 
 from aircraft_torch.detection.formats.records import Records
 from aircraft_torch.detection.geometry.pixel_counts import BOX_MARGIN
+from aircraft_torch.detection.sizes import Measurement
 from aircraft_torch.errors import InputError, LimitError
 
 MAX_MASK_PIXELS = 1 << 30
@@ -32,7 +35,7 @@ _decode = msgspec.json.Decoder(list[list[float] | float] | _RunLengths | None, s
 
 
 def _encode(segmentation: msgspec.Raw, image_size: tuple[int, int] | None) -> Any:
-    shape = _decode(segmentation) if len(segmentation) else None
+    shape = _decode(segmentation)
     if not shape:
         return None
     if not isinstance(shape, _RunLengths):
@@ -59,10 +62,10 @@ def _checked_size(height: int, width: int) -> tuple[int, int]:
 
 
 def _rasterise(shape: list[Any], image_size: tuple[int, int] | None) -> Any:
-    nested = [isinstance(part, list) for part in shape]
-    if any(nested) != all(nested) or any(len(polygon) % 2 for polygon in (shape if nested[0] else [shape])):
+    polygons = shape if any(isinstance(part, list) for part in shape) else [shape]
+    if any(not isinstance(polygon, list) or len(polygon) % 2 for polygon in polygons):
         raise InputError("a polygon must be a list of x, y pairs")
-    polygons = [polygon for polygon in (shape if nested[0] else [shape]) if len(polygon) >= 6]
+    polygons = [polygon for polygon in polygons if len(polygon) >= 6]
     if not polygons:
         return None
     points = np.concatenate(polygons).reshape(-1, 2)
@@ -74,7 +77,7 @@ def _rasterise(shape: list[Any], image_size: tuple[int, int] | None) -> Any:
 
 def _mask_of(records: Records, row: int) -> Any:
     """A row's segmentation in the codec's form, or None if it is empty or absent."""
-    if records.segmentations is None:
+    if records.segmentations is None or len(records.segmentations[row]) <= len("[]"):
         return None
     try:
         return _encode(records.segmentations[row], records.images[records.image[row]].size)
@@ -84,25 +87,44 @@ def _mask_of(records: Records, row: int) -> Any:
         raise InputError(f"{records.where(row)}: {error}") from None
 
 
-def has_masks(records: Records) -> bool:
-    """Whether any row has a segmentation."""
-    return any(_mask_of(records, row) is not None for row in range(len(records.segmentations or ())))
+def rows_with_masks(records: Records) -> Iterator[int]:
+    """The rows that have a segmentation."""
+    return (row for row in range(len(records.segmentations or ())) if _mask_of(records, row) is not None)
 
 
-def measure_segmentations(records: Records, rows: NDArray[np.int64]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """For some rows: the pixels that the segmentation covers, or NaN without one, and whether it is off its box."""
+def count_segmentations(
+    records: Records, rows: NDArray[np.int64], are_predictions: bool = False
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """For some rows: the pixels that the segmentation covers, or NaN without one, and whether it is misplaced.
+
+    A segmentation is misplaced if more than half of its bounds lie outside its box. An untrained model may draw a
+    mask over the whole image, so a prediction's is misplaced only if it also covers less than half of the box.
+    """
     pixels = np.full(len(rows), np.nan)
     bounds = np.zeros((len(rows), 4))
-    if records.segmentations is not None:
-        for index, row in enumerate(rows.tolist()):
-            if len(records.segmentations[row]) > len("[]") and (mask := _mask_of(records, row)) is not None:
-                pixels[index] = codec.area(mask)
-                bounds[index] = codec.toBbox(mask)
+    for index, row in enumerate(rows.tolist() if records.segmentations else ()):
+        if (mask := _mask_of(records, row)) is not None:
+            pixels[index] = codec.area(mask)
+            bounds[index] = codec.toBbox(mask)
     boxes = records.boxes[rows]
     low = np.maximum(bounds[:, :2], boxes[:, :2] - BOX_MARGIN)
     high = np.minimum(bounds[:, :2] + bounds[:, 2:], boxes[:, :2] + boxes[:, 2:] + BOX_MARGIN)
-    # The bounds of a mask stand in for its pixels. One stray pixel can widen them, so half is asked and not more.
-    return pixels, 2 * (high - low).clip(0).prod(1) < bounds[:, 2:].prod(1)
+    area = bounds[:, 2:].prod(1)
+    if are_predictions:
+        area = np.minimum(area, boxes[:, 2:].prod(1))
+    return pixels, 2 * (high - low).clip(0).prod(1) < area
+
+
+def measure_segmentations(
+    records: Records, rows: NDArray[np.int64], are_predictions: bool = False
+) -> Measurement | None:
+    """`count_segmentations` for the size rule, in which all other rows are unknown."""
+    pixels = np.full(len(records.image), np.nan)
+    is_misplaced = np.zeros(len(pixels), bool)
+    pixels[rows], is_misplaced[rows] = count_segmentations(records, rows, are_predictions)
+    if np.isnan(pixels).all():
+        return None
+    return Measurement.with_gaps(torch.from_numpy(pixels), torch.from_numpy(is_misplaced))
 
 
 def mask_box(records: Records, row: int) -> list[float]:

@@ -1,22 +1,23 @@
-"""Notice ground truth that covers more images than the detector was run on, such as the labels of all splits.
+"""Choose the images to score when the ground truth may hold more than the detector was run on, such as all splits.
 
 A weak detector also leaves many images without a prediction, so their number alone proves nothing.
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from aircraft_torch.detection.formats.predictions import Predictions
-from aircraft_torch.detection.formats.truth import Truth
+from aircraft_torch.detection.formats.align import Predictions
+from aircraft_torch.detection.formats.ground_truth import GroundTruth
 from aircraft_torch.detection.instances import DetectionSet
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.files import read_text
 from aircraft_torch.utils.names import ImageLookup
+
+ImageMask = NDArray[np.bool_]  # one value for each image of the ground truth
 
 _SPLIT_FOLDER = re.compile(r"(?:^|[/\\])((?:train|val|test)(?:ing|id|idation|val)?[0-9]*)[/\\]", re.IGNORECASE)
 _MIN_IMAGES = 10  # fewer images without predictions are no evidence by themselves
@@ -27,75 +28,107 @@ _SAMPLED_OBJECTS = 2000
 _NEAR_IOU = 0.3
 
 
-def check_same_images(truth: Truth, predicted: Predictions, data: DetectionSet) -> None:
-    """Stop if the predictions seem to be for only a part of the ground truth's images."""
-    has_objects = np.bincount(truth.records.image, minlength=len(truth.images)) > 0
-    uncovered = has_objects & ~predicted.covered
-    if not uncovered.any() or not predicted.covered.any():
+def could_be_split(is_listed: ImageMask) -> bool:
+    """Whether a folder or table lacks so many images that they are not merely missing files."""
+    return bool(is_listed.any() and (~is_listed).sum() >= max(2, len(is_listed) / 10))
+
+
+def choose_images(gt: GroundTruth, models: list[Predictions], trust: bool) -> list[Predictions]:
+    """Narrow the ground truth and all predictions to the folder of images or the table of sizes, if that is a split."""
+    covered = np.logical_or.reduce([model.covered for model in models])
+    in_folder, in_table = gt.listings
+    folder_fits, table_fits = (could_be_split(listed) and listed[covered].all() for listed in (in_folder, in_table))
+    # A folder may also hold just a few images for the crops of a report, so it needs evidence that it is the split.
+    is_mostly_covered = 2 * covered.sum() >= (in_folder & (covered | _has_objects(gt))).sum()
+    if folder_fits and (is_mostly_covered or any((split == in_folder).all() for _, split in _named_splits(gt))):
+        is_kept = in_folder
+    elif table_fits:
+        is_kept = in_table
+    elif folder_fits and not trust and not _lists_all(in_table):
+        raise InputError(
+            f"--images holds {in_folder.sum():,} of the ground truth's {len(in_folder):,} images, and the predictions "
+            f"cover {covered.sum():,} of them. Which images was the detector run on? Pass --sizes with a "
+            "table of them, or pass --trust to score all images"
+        )
+    else:
+        return models
+    gt.keep_images(is_kept)
+    return [Predictions(records.of_images(is_kept), names, covered[is_kept]) for records, names, covered in models]
+
+
+def check_same_images(gt: GroundTruth, model: Predictions, data: DetectionSet) -> None:
+    """Stop if the predictions seem to be for only a part of the images that were chosen."""
+    has_objects = _has_objects(gt)
+    uncovered = has_objects & ~model.covered
+    if not uncovered.any() or not model.covered.any():
         return
-    evidence = (
-        _named_split(truth, predicted.covered, uncovered)
-        or _missing_files(predicted, uncovered)
-        or _unlikely_silence(data, predicted.covered, uncovered)
-    )
+    evidence = _one_named_split(gt, model.covered, uncovered)
+    if any(map(_lists_all, gt.listings)):  # the user has named the images, so only a named split speaks against them
+        question = "The images that were given include other splits."
+    else:
+        question = "Which images was the detector run on?"
+        evidence = evidence or _missing_files(model, uncovered) or _unlikely_gaps(data, model.covered, uncovered)
     if evidence:
         raise InputError(
             f"{uncovered.sum():,} of the {has_objects.sum():,} images with objects have no prediction, and {evidence}. "
-            "Which images was the detector run on? Pass --images with a folder of just those, or --sizes with a "
-            "table of them (or pass --trust to count the objects of all others as false negatives)"
+            f"{question} Pass --images with a folder of just the images to score, or --sizes with a table of them "
+            "(or pass --trust to count the objects of all others as false negatives)"
         )
 
 
-def _named_split(truth: Truth, covered: NDArray[np.bool_], uncovered: NDArray[np.bool_]) -> str | None:
+def _has_objects(gt: GroundTruth) -> ImageMask:
+    return np.bincount(gt.records.image, minlength=len(gt.images)) > 0
+
+
+def _lists_all(is_listed: ImageMask) -> bool:
+    return bool(is_listed.any()) and not could_be_split(is_listed)
+
+
+def _named_splits(gt: GroundTruth) -> Iterator[tuple[str, ImageMask]]:
+    """The images of each folder such as `val`, and of each list such as VOC's `ImageSets/Main/val.txt`."""
+    matches = (_SPLIT_FOLDER.search(str(image)) for image in gt.images)
+    folders = np.array([match[1] if match else "" for match in matches])
+    for folder in sorted(set(folders.tolist()) - {""}):
+        yield f"the folder {folder}", folders == folder
+    lookup = ImageLookup(map(str, gt.images))
+    for file in gt.records.split_files:
+        rows = read_text(file).splitlines()
+        if rows and len(rows[0].split()) == 1:  # the lists for single classes have a second column
+            positions = [position for row in rows if (position := lookup.find(row.strip())) is not None]
+            yield str(file), np.isin(np.arange(len(gt.images)), positions)
+
+
+def _one_named_split(gt: GroundTruth, covered: ImageMask, uncovered: ImageMask) -> str | None:
     """The smallest split that holds every predicted image, if some image with objects is outside it."""
-    for name, positions in sorted(_splits(truth), key=lambda split: len(split[1])):
-        outside = np.ones(len(covered), bool)
-        outside[positions] = False
-        if not covered[outside].any() and uncovered[outside].any():
+    for name, in_split in sorted(_named_splits(gt), key=lambda split: split[1].sum()):
+        if in_split[covered].all() and not in_split[uncovered].all():
             return f"all predictions are for the images of {name}"
     return None
 
 
-def _splits(truth: Truth) -> Iterator[tuple[str, list[int]]]:
-    """The images of each folder such as `val`, and of each list in VOC's `ImageSets/Main`."""
-    folders: dict[str, list[int]] = defaultdict(list)
-    for position, image in enumerate(truth.images):
-        if folder := _SPLIT_FOLDER.search(str(image)):
-            folders[f"the folder {folder[1]}"].append(position)
-    yield from folders.items()
-
-    if truth.records.kind == "voc":
-        lookup = ImageLookup(map(str, truth.images))
-        for file in sorted(truth.records.path.absolute().parent.glob("ImageSets/Main/[!.]*.txt")):
-            rows = read_text(file).splitlines()
-            if rows and len(rows[0].split()) == 1:  # the lists for single classes have a second column
-                positions = (lookup.find(row.strip()) for row in rows)
-                yield str(file), [position for position in positions if position is not None]
-
-
-def _missing_files(predicted: Predictions, uncovered: NDArray[np.bool_]) -> str | None:
+def _missing_files(model: Predictions, uncovered: ImageMask) -> str | None:
     """A detector that writes an empty file where it finds nothing was not run on the images that have no file."""
-    records = predicted.records
-    has_empty_files = records.file_per_image and len(np.unique(records.image)) < len(records.images)
+    records = model.records
+    has_empty_files = records.conventions.file_per_image and len(np.unique(records.image)) < model.covered.sum()
     if has_empty_files and uncovered.sum() >= _MIN_IMAGES:
         return "not even an empty file, as other images have"
     return None
 
 
-def _unlikely_silence(data: DetectionSet, covered: NDArray[np.bool_], uncovered: NDArray[np.bool_]) -> str | None:
+def _unlikely_gaps(data: DetectionSet, covered: ImageMask, uncovered: ImageMask) -> str | None:
     """Whether many images have no prediction though they hold objects like those that the detector finds."""
     if uncovered.sum() < max(_MIN_IMAGES, _MIN_SHARE / 2 * (uncovered.sum() + covered.sum())):
         return None
-    chance_of_silence = np.ones(len(covered))
-    np.multiply.at(chance_of_silence, data.gt.image.numpy(), 1 - _expected_recall(data, covered))
-    likely = chance_of_silence <= 1 - _LIKELY
-    silent = int((likely & uncovered).sum())
-    if silent >= max(_MIN_IMAGES, _MIN_SHARE * likely.sum()):
-        return f"{silent:,} of them hold objects of classes and sizes that the detector finds elsewhere"
+    chance_of_none = np.ones(len(covered))
+    np.multiply.at(chance_of_none, data.gt.image.numpy(), 1 - _expected_recall(data, covered))
+    is_likely = chance_of_none <= 1 - _LIKELY
+    gaps = int((is_likely & uncovered).sum())
+    if gaps >= max(_MIN_IMAGES, _MIN_SHARE * is_likely.sum()):
+        return f"{gaps:,} of them hold objects of classes and sizes that the detector finds elsewhere"
     return None
 
 
-def _expected_recall(data: DetectionSet, covered: NDArray[np.bool_]) -> NDArray[np.float64]:
+def _expected_recall(data: DetectionSet, covered: ImageMask) -> NDArray[np.float64]:
     """A cautious estimate of each object's chance to get a prediction, if the detector was run on its image."""
     objects = data.gt
     area = objects.geometry.area().numpy()

@@ -1,4 +1,4 @@
-"""Every parser that we wrote, behind one door: bytes go in, and a result or a clear error must come out."""
+"""One interface to every parser: bytes go in, and a result or a clear error must come out."""
 
 import contextlib
 import json
@@ -29,7 +29,8 @@ def detection(truth, predictions, **options):
     return run
 
 
-COCO, TABLE = {"path": "truth.json"}, {"path": "found.csv"}
+COCO = {"path": "truth.json"}
+TABLE = {"path": "found.csv"}
 YOLO = {"path": "yolo", "names": "data.yaml"}
 
 # Name: (the file that is replaced, what reads it).
@@ -58,7 +59,9 @@ class Bench:
     """A folder of sound files, one of which is replaced again and again."""
 
     def __init__(self, folder, parser):
-        self.folder, (name, self.read) = samples.write_all(folder), PARSERS[parser]
+        self.folder = samples.write_all(folder)
+        name, self.read = PARSERS[parser]
+        self.is_detection = parser not in ("triplets", "lists", "boxes")
         splits = {
             split: [(f"{first + v:07d}", v) for v in range(12)]
             for split, first in (("train", 20), ("val", 40), ("test", 0))

@@ -11,12 +11,26 @@ from PIL import ExifTags, Image, ImageOps
 from aircraft_torch import FGVCAircraft, InputError, SemanticMapDataset, Source, evaluate_detection_files
 from aircraft_torch.datasets.framing import Framing
 from tests.detection.formats import samples
+from tests.detection.formats.expectations import EXPECTED, by_class, rewrite
 
 
 @pytest.fixture
-def coco(real_data, tmp_path):
+def coco(tmp_path):
     """Scores a perfect detector on the first classes of COCO's list. `number` gives the class that it writes."""
-    categories = json.loads((real_data / "detection/coco-val2014-100-fake/gt.json").read_text())["categories"]
+    ids = [
+        *range(1, 12),
+        *range(13, 26),
+        27,
+        28,
+        *range(31, 45),
+        *range(46, 66),
+        67,
+        70,
+        *range(72, 83),
+        *range(84, 91),
+    ]
+    known = {1: "person", 2: "bicycle", 11: "fire hydrant", 13: "stop sign"}
+    categories = [{"id": id_, "name": known.get(id_, f"class {id_}")} for id_ in ids]
     names = [category["name"] for category in categories]
 
     def score(kind, places, number, first_class=1, images=None, **options):
@@ -156,3 +170,12 @@ def test_exif_orientation_in_every_format(suffix, orientation, tmp_path):
     image, target = SemanticMapDataset(tmp_path, tmp_path / "a.xml", tmp_path / "maps")[0]
     assert np.array_equal(image, stored.convert("RGB"))
     assert np.array_equal(target["semantic_map"], stored)
+
+
+def test_ultralytics_json_with_numeric_file_names(run):
+    """It writes the number in a file's name as `image_id`, which here is the id of another image."""
+    for name, number in zip("abc", (1, 2, 0), strict=True):
+        rewrite("truth.json", lambda text, name=name, number=number: text.replace(f"{name}.jpg", f"00{number}.jpg"))
+    rows = samples.coco_results(lambda index, _: (index + 1) % 3, first=1)
+    Path("found.json").write_text(json.dumps([row | {"file_name": f"00{row['image_id']}.jpg"} for row in rows]))
+    assert by_class(run(more="--prediction-first-class 1")) == EXPECTED

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from aircraft_torch import LimitError
-from aircraft_torch.detection.formats import fast_json
+from aircraft_torch.detection.formats.readers import fast_json
 from aircraft_torch.utils import files, images
 from tests.detection.formats import samples
 from tests.detection.formats.expectations import EXPECTED, PREDICTIONS, TRUTHS, by_class, rewrite
@@ -67,7 +67,7 @@ def test_coco_with_float_ids_and_ignore(run):
 @pytest.mark.parametrize("piece", [1, 7, 60, 200])
 @pytest.mark.parametrize("ending", ["", ', "note": "}, {"'])
 def test_results_read_in_pieces_of_any_size(piece, ending, run, monkeypatch):
-    monkeypatch.setattr(fast_json, "_PIECE", piece)
+    monkeypatch.setattr(fast_json, "_PIECE_BYTES", piece)
     rewrite("found.json", lambda text: text.replace('"score": 0.3', f'"score": 0.3{ending}'))
     assert by_class(run()) == EXPECTED
     rewrite("found.json", lambda text: text.replace('"score": 0.95', '"score": null'))
@@ -134,7 +134,7 @@ def test_yolo_confidence_is_taken_as_last_only_if_it_cannot_be_second(run, cli):
         ("voc", "</annotation>", "", "not valid XML"),
     ],
 )
-def test_faults_name_their_place(name, old, new, message, run):
+def test_errors_name_their_place(name, old, new, message, run):
     rewrite(name, lambda text: text.replace(old, new))
     assert message in (run(name, "found.csv", fails=True) if name in TRUTHS else run("truth.json", name, fails=True))
 

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from aircraft_torch import InputError, SemanticMapDataset, Source, evaluate_detection_files
+from aircraft_torch.detection.formats.readers import coco
 from aircraft_torch.errors import MissingDataError
 from aircraft_torch.utils import names as image_names
 from tests.detection.formats import samples
@@ -163,13 +164,58 @@ def test_a_few_images_for_crops_do_not_shrink_the_set(kind, other):
     assert len(evaluate_detection_files(truth, predictions, images=write_images("a")).image_names) == 3
 
 
+@pytest.mark.parametrize("found", [[FOUND], []])
+def test_a_folder_that_the_predictions_hardly_cover_may_be_for_crops(found):
+    truth = write_truth("coco", dict.fromkeys(range(100), (BOX,)))
+    predictions = write_predictions({0: found})
+    images = write_images(range(5))
+    with pytest.raises(InputError, match=r"holds 5 of the ground truth's 100 images.*--sizes.*--trust"):
+        evaluate_detection_files(truth, predictions, images=images)
+    report = evaluate_detection_files(truth, predictions, images=images, trust=True)
+    assert report.summary["map"] == pytest.approx(len(found) / 100)
+    assert len(report.image_names) == 100
+    for listed in (5, 100):
+        Path("sizes").write_text(samples.text((name, 200, 100) for name in range(listed)))
+        assert len(evaluate_detection_files(truth, predictions, images=images, sizes="sizes").image_names) == listed
+
+
+@pytest.mark.parametrize("evidence", ["empty files", "a folder", "a list"])
+def test_evidence_that_a_weak_detectors_folder_is_the_split(evidence):
+    names = [f"{'val' if index < 5 else 'train'}/{index}" if evidence == "a folder" else index for index in range(20)]
+    truth = write_truth("voc", dict.fromkeys(names, (BOX,)))
+    predictions = write_predictions({0: [FOUND]})
+    if evidence == "empty files":
+        write_predictions({1: [], 2: []})
+    if evidence == "a list":
+        made("ImageSets/Main/val.txt").write_text("0\n1\n2\n3\n4\n")
+    assert counts(evaluate_detection_files(truth, predictions, images=write_images(names[:5]))) == (1, 0, 4)
+
+
+@pytest.mark.parametrize(("other", "images"), [(range(20), 20), (range(2), 5)])
+@pytest.mark.parametrize("options", [("--predictions", "--baseline"), ("--baseline", "--predictions")])
+def test_a_baseline_is_scored_on_the_same_images(other, images, options, cli, monkeypatch):
+    write_truth("coco", dict.fromkeys(range(20), (BOX,)))
+    line = ["map", "--truth", "truth.json", "--images", write_images(range(5)), "--resamples", 5, "--json"]
+    for option, name, predicted in zip(options, ("one.json", "other.json"), (range(5), other), strict=True):
+        rows = [{"image_id": image, "category_id": 1, "score": 1, "bbox": [10, 10, 40, 30]} for image in predicted]
+        Path(name).write_text(json.dumps(rows))
+        line += [option, name]
+    paths = []
+    read = coco.read
+    monkeypatch.setattr(coco, "read", lambda request: paths.append(request.path.name) or read(request))
+    result = json.loads(cli(*line))
+    assert result["images"] == images
+    assert result["tables"]["comparison"]
+    assert sorted(paths) == ["one.json", "other.json", "truth.json"]
+
+
 def test_the_dataset_holds_the_images_of_its_folder():
     truth = write_truth("yolo", {"a": [BOX], "b": [BOX, BOX], "c": [BOX]})
     dataset = SemanticMapDataset(write_images("b"), truth)
     assert dataset.names == ["b"]
     assert dataset[0][1]["boxes"].tolist() == [[10, 10, 50, 40]]
     assert dataset.left_out == {"images_of_other_splits": 2, "repeated_label_rows": 1}
-    with pytest.raises(MissingDataError, match="no photograph of image c"):
+    with pytest.raises(MissingDataError, match="no file for image c"):
         SemanticMapDataset(write_images("ab", "others"), truth)
 
 
@@ -184,6 +230,8 @@ def test_a_voc_list_shows_the_split():
     made("ImageSets/Main/val.txt").write_text("a\nb\n")
     made("ImageSets/Main/trainval.txt").write_text("a\nb\nc\nd\n")
     assert_asks_which_images(truth, write_predictions({"a": [FOUND]}), "Main.val.txt", 4)
+    with pytest.raises(InputError, match=r"Main.val.txt.*include other splits"):
+        evaluate_detection_files(truth, PREDICTIONS, images=write_images("abcd"))
     assert counts(evaluate_detection_files(truth, write_predictions({"c": [FOUND]}))) == (2, 0, 2)
 
 
@@ -225,6 +273,17 @@ def test_images_that_a_good_detector_skips_show_another_split(kind, step):
     assert_asks_which_images(write_truth(kind, objects), predictions, "finds elsewhere", 200)
 
 
+@pytest.mark.parametrize("option", ["images", "sizes"])
+def test_all_images_given_answer_the_question(option):
+    objects = {name: [BOX, ("cat", 100, 10, 140, 40)] for name in range(40)}
+    truth = write_truth("coco", objects)
+    predictions = detected(objects, lambda name, _: name % 2)
+    assert_asks_which_images(truth, predictions, "finds elsewhere", 40)
+    write_images(objects)
+    Path("sizes").write_text(samples.text((name, 200, 100) for name in objects))
+    assert counts(evaluate_detection_files(truth, predictions, **{option: option})) == (40, 0, 40)
+
+
 @pytest.mark.parametrize("most", [1, 2, 5])
 @pytest.mark.parametrize("weakness", ["low recall", "half", "small objects", "large objects", "a class"])
 def test_a_weak_detector_is_scored(weakness, most):
@@ -255,6 +314,9 @@ def test_an_identical_yolo_row_counts_once(truth):
     report = evaluate_detection_files(truth, predictions, images=write_images("ab"))
     assert counts(report) == (2, 1, 1)
     assert report.left_out() == {"repeated_label_rows": 1}
+    report = evaluate_detection_files(truth, predictions, images="images", protocol="coco")
+    assert len(report.matches.gt) == 4
+    assert "1 label rows repeat" in report.to_dict()["warnings"][0]
 
 
 @pytest.mark.parametrize("kind", TRUTHS)

@@ -1,4 +1,6 @@
-"""What the fuzzer found, and a quick seeded round of the same game."""
+"""What the fuzzer found, and a quick seeded round of fuzzing."""
+
+import json
 
 import pytest
 from hypothesis import given, settings
@@ -15,15 +17,20 @@ def bench(request, tmp_path_factory):
     return Bench(tmp_path_factory.mktemp("fuzzing"), request.param)
 
 
-def test_findings(bench):
-    assert bench.feed(bench.seed) is not None
+def test_unusual_white_space_is_read_like_an_empty_file(bench):
+    sound = bench.feed(bench.seed)
+    empty = bench.feed(b"")
+    assert sound is not None
     for content in FINDINGS:
-        assert bench.feed(content) == bench.feed(b"")
+        assert bench.feed(content) == empty
 
 
 @settings(max_examples=40)
 @given(st.floats(0, 1), st.integers(0, 8), st.sampled_from(PIECES))
-def test_a_damaged_file_gives_the_same_result_or_clear_error_each_time(bench, place, length, piece):
+def test_a_damaged_file_gives_finite_results_or_a_clear_error(bench, place, length, piece):
+    """`feed` lets any other exception through, and raises for NaN in a result."""
     start = int(place * len(bench.seed))
-    content = bench.seed[:start] + piece + bench.seed[start + length :]
-    assert bench.feed(content) == bench.feed(content)
+    result = bench.feed(bench.seed[:start] + piece + bench.seed[start + length :])
+    if result is not None and bench.is_detection:
+        summary = json.loads(result)["summary"]
+        assert all(value is None or 0 <= value <= 1 for key, value in summary.items() if key.startswith("map"))

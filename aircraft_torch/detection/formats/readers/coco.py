@@ -13,8 +13,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from aircraft_torch.detection.formats.fast_json import decode_in_pieces, float_rows
-from aircraft_torch.detection.formats.records import ImageInfo, Records, class_keys
+from aircraft_torch.detection.formats.readers.fast_json import decode_in_pieces, float_rows
+from aircraft_torch.detection.formats.records import Conventions, ImageInfo, ReadRequest, Records, class_keys
 from aircraft_torch.detection.formats.segmentations import mask_box
 from aircraft_torch.errors import InputError, LimitError
 from aircraft_torch.utils.files import MAX_FILE_BYTES, check_size
@@ -23,7 +23,10 @@ from aircraft_torch.utils.text_table import factorise
 Id = int | float | str
 _ExactId = Annotated[float, msgspec.Meta(ge=0, lt=2**53)]
 
-_ROW_NAMES = {"results": "result", "coco": "annotation", "panoptic": "segment"}
+_INSTANCES = Conventions("coco", counts_classes_from_zero=False)
+_PANOPTIC = _INSTANCES._replace(name="coco panoptic", map_values="id")
+_RESULTS = _INSTANCES._replace(name="coco results", is_results=True)
+_ROW_NAMES = {_INSTANCES: "annotation", _PANOPTIC: "segment", _RESULTS: "result"}
 
 
 class _Box(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=True, gc=False):
@@ -33,18 +36,11 @@ class _Box(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=T
     h: float = math.nan
 
 
-class _WholeBox(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
-    x: float
-    y: float
-    w: float
-    h: float
-
-
 class _PlainResult(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     image_id: _ExactId
     category_id: _ExactId
     score: float
-    bbox: _WholeBox
+    bbox: _Box
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -96,12 +92,15 @@ _decode = msgspec.json.Decoder(_Dataset | list[_Result], strict=False).decode
 _decode_plain = msgspec.json.Decoder(list[_PlainResult]).decode
 
 
-def read_coco(path: Path) -> Records:
+def read(request: ReadRequest) -> Records:
     """Read a dataset (an object) or results (a list)."""
+    path = request.path
     check_size(path, MAX_FILE_BYTES)
     try:
-        with suppress(msgspec.DecodeError):  # any other file is read below, where a fault gets its true place
-            return _read_plain_results(path)
+        with suppress(msgspec.DecodeError):  # any other file is read below, where an error names its exact place
+            records = _read_plain_results(path)
+            if not np.isnan(records.boxes[:, 3]).any():
+                return records
         content = _decode(path.read_bytes().removeprefix(codecs.BOM_UTF8))
     except msgspec.ValidationError as error:
         raise InputError(f"{path} is not in COCO's format: {error}") from None
@@ -109,7 +108,12 @@ def read_coco(path: Path) -> Records:
         raise InputError(f"{path} is not valid JSON in UTF-8, which has no NaN or Infinity: {error}") from None
     except RecursionError:
         raise LimitError(f"{path} is nested too deeply to be a COCO file") from None
-    return _read_dataset(path, content) if isinstance(content, _Dataset) else _read_results(path, content)
+    if not isinstance(content, _Dataset):
+        return _read_results(path, content)
+    records = _read_dataset(path, content)
+    if request.side == "prediction":
+        del records.columns["area"]  # tools fill it with the area of the box
+    return records
 
 
 def _plain_id(value: Id | None) -> int | str:
@@ -127,14 +131,15 @@ def _place(path: Path, noun: str, row: int) -> str:
 
 def _read_plain_results(path: Path) -> Records:
     """The usual long file, which has four numeric keys in each result, in less time and memory."""
-    zeros = _PlainResult(0.0, 0.0, 0.0, _WholeBox(0.0, 0.0, 0.0, 0.0))
+    zeros = _PlainResult(0.0, 0.0, 0.0, _Box(0.0, 0.0, 0.0, 0.0))
     rows = np.concatenate([float_rows(piece, zeros) for piece in decode_in_pieces(path, _decode_plain)])
-    (ids, image), (categories, label) = _distinct(rows[:, 0]), _distinct(rows[:, 1])
-    images, classes = [ImageInfo(id=_plain_id(id_)) for id_ in ids], class_keys(list(map(str, categories)))
+    ids, image = _distinct(rows[:, 0])
+    categories, label = _distinct(rows[:, 1])
+    images = [ImageInfo(id=_plain_id(id_)) for id_ in ids]
+    classes = class_keys(list(map(str, categories)))
     where = partial(_place, path, "result")
-    records = Records(path, "results", images, image, classes, label, rows[:, 3:], "xywh", where)
-    records.extra["score"] = rows[:, 2].copy()
-    return records
+    columns = {"score": rows[:, 2].copy()}
+    return Records(path, _RESULTS, images, image, classes, label, rows[:, 3:], "xywh", where, columns)
 
 
 def _distinct(values: NDArray[np.float64]) -> tuple[list[Any], NDArray[np.int64]]:
@@ -149,72 +154,68 @@ def _distinct(values: NDArray[np.float64]) -> tuple[list[Any], NDArray[np.int64]
 
 def _read_results(path: Path, results: list[_Result]) -> Records:
     keys, image = factorise([(row.image_id, row.file_name) for row in results])
-    records = _read_rows(path, "results", results, [ImageInfo(name, _plain_id(id_)) for id_, name in keys], image)
-    records.extra["score"] = np.array([row.score for row in results], np.float64)
-    return records
+    return _read_rows(path, _RESULTS, results, [ImageInfo(name, _plain_id(id_)) for id_, name in keys], image)
 
 
 def _read_dataset(path: Path, dataset: _Dataset) -> Records:
-    images = [
-        ImageInfo(
-            image.file_name, _plain_id(image.id), (image.width, image.height) if image.width and image.height else None
-        )
-        for image in dataset.images
-    ]
-    images.sort(key=lambda image: (isinstance(image.id, str), image.id))  # equal scores go by image id
-    position = {image.id: index for index, image in enumerate(images)}
-    categories = {
-        category.id: str(category.id if category.name is None else category.name) for category in dataset.categories
-    }
-    for what, distinct, listed in (("image", position, images), ("category", categories, dataset.categories)):
-        if len(distinct) < len(listed):
-            raise InputError(f"{path} lists the same {what} id twice")
-
-    ids, owner = factorise([row.image_id for row in dataset.annotations])
-    for code, id_ in enumerate(ids):
-        if _plain_id(id_) not in position:
-            raise InputError(
-                f"{path}, annotation {np.argmax(owner == code) + 1}: image_id {id_!r} is not among the images"
-            )
-    image = np.array([position[_plain_id(id_)] for id_ in ids], np.int64)[owner]
-
-    rows, panoptic = dataset.annotations, any(row.segments_info is not None for row in dataset.annotations)
-    if panoptic:
+    images, image = _read_images(path, dataset)
+    rows = dataset.annotations
+    is_panoptic = any(row.segments_info is not None for row in rows)
+    if is_panoptic:
         for index, row in zip(image.tolist(), rows, strict=True):
             images[index].map_name = row.file_name
         image = image.repeat([len(row.segments_info or ()) for row in rows])
         rows = [segment for row in rows for segment in row.segments_info or ()]
-
-    records = _read_rows(path, "panoptic" if panoptic else "coco", rows, images, image)
-    records.categories = dict(sorted(categories.items())) or None
-    for category in dataset.categories:
-        has_children = category.supercategory == "none" and any(
-            other.supercategory == category.name for other in dataset.categories
-        )
-        if has_children and category.id not in records.classes:
-            records.placeholder = category.id
-    records.extra["area"] = np.array([row.area for row in rows], np.float64)
-    records.extra["crowd"] = np.array([bool(row.iscrowd or row.ignore) for row in rows], bool)
+    records = _read_rows(path, _PANOPTIC if is_panoptic else _INSTANCES, rows, images, image)
+    records.columns["area"] = np.array([row.area for row in rows], np.float64)
+    records.columns["crowd"] = np.array([bool(row.iscrowd or row.ignore) for row in rows], bool)
     with suppress(ValueError, OverflowError):  # only maps need ids to be numbers
-        records.extra["id"] = np.array([row.id for row in rows], np.float64)
-    if all(row.score is not None for row in rows):
-        records.extra["score"] = np.array([row.score for row in rows], np.float64)
+        records.columns["id"] = np.array([row.id for row in rows], np.float64)
+
+    names = {entry.id: str(entry.id if entry.name is None else entry.name) for entry in dataset.categories}
+    if len(names) < len(dataset.categories):
+        raise InputError(f"{path} lists the same category id twice")
+    records.class_list = dict(sorted(names.items())) or None
+    parents = [entry.supercategory for entry in dataset.categories]
+    for entry in dataset.categories:  # Roboflow lists the project as the parent of all classes
+        if entry.supercategory == "none" and entry.name in parents and entry.id not in records.classes:
+            records.placeholder = entry.id
     return records
 
 
+def _read_images(path: Path, dataset: _Dataset) -> tuple[list[ImageInfo], NDArray[np.int64]]:
+    """The images in order of id, which breaks ties in score, and each annotation's position among them."""
+    images = []
+    for entry in dataset.images:
+        size = (entry.width, entry.height) if entry.width and entry.height else None
+        images.append(ImageInfo(entry.file_name, _plain_id(entry.id), size))
+    images.sort(key=lambda image: (isinstance(image.id, str), image.id))
+    position = {image.id: index for index, image in enumerate(images)}
+    if len(position) < len(images):
+        raise InputError(f"{path} lists the same image id twice")
+    ids, codes = factorise([row.image_id for row in dataset.annotations])
+    for code, id_ in enumerate(ids):
+        if _plain_id(id_) not in position:
+            where = _place(path, "annotation", int(np.argmax(codes == code)))
+            raise InputError(f"{where}: image_id {id_!r} is not among the images")
+    return images, np.array([position[_plain_id(id_)] for id_ in ids], np.int64)[codes]
+
+
 def _read_rows(
-    path: Path, kind: str, rows: Sequence[_Result | _Annotation], images: list[ImageInfo], image: NDArray[np.int64]
+    path: Path, conventions: Conventions, rows: Sequence[Any], images: list[ImageInfo], image: NDArray[np.int64]
 ) -> Records:
-    """The classes, boxes and segmentations, which results and annotations both have."""
-    where = partial(_place, path, _ROW_NAMES[kind])
+    """The classes, boxes, segmentations and scores, which results and annotations both have."""
+    where = partial(_place, path, _ROW_NAMES[conventions])
     categories, label = factorise([row.category_id for row in rows])
     if None in categories:
         raise InputError(f"{where(int(np.argmax(label == categories.index(None))))}: category_id is missing")
     boxes = float_rows([row.bbox for row in rows], _Box(0.0, 0.0, 0.0, 0.0))
     classes = class_keys([str(category) for category in categories])
-    records = Records(path, kind, images, image, classes, label, boxes, "xywh", where)
+    records = Records(path, conventions, images, image, classes, label, boxes, "xywh", where)
     records.segmentations = [row.segmentation for row in rows]
-    records.extra["box_from_mask"] = np.isnan(boxes[:, 3])
-    for row in np.flatnonzero(records.extra["box_from_mask"]).tolist():
+    if all(row.score is not None for row in rows):
+        records.columns["score"] = np.array([row.score for row in rows], np.float64)
+    records.columns["box_from_mask"] = np.isnan(boxes[:, 3])
+    for row in np.flatnonzero(records.columns["box_from_mask"]).tolist():
         boxes[row] = mask_box(records, row)
     return records

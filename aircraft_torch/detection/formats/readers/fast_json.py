@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-_PIECE = 1 << 17  # bytes
-_SEAM = re.compile(rb"\}\s*,\s*\{")
+_PIECE_BYTES = 1 << 17  # bytes
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
 _FLOAT = b"\xcb" + bytes(8)  # 0.0 in MessagePack
 
 
@@ -22,12 +22,12 @@ def decode_in_pieces(path: Path, decode: Callable[[bytes], Any]) -> Iterator[Any
     The places in error messages count from the start of a piece.
     """
     with path.open("rb") as file:
-        pending = file.read(_PIECE).removeprefix(codecs.BOM_UTF8)
-        while block := file.read(max(_PIECE, len(pending))):
-            if seam := _SEAM.search(block):
+        pending = file.read(_PIECE_BYTES).removeprefix(codecs.BOM_UTF8)
+        while block := file.read(max(_PIECE_BYTES, len(pending))):
+            if gap := _BETWEEN_OBJECTS.search(block):
                 try:
-                    yield decode(b"".join([pending, block[: seam.start() + 1], b"]"]))
-                    pending = b"".join([b"[", memoryview(block)[seam.end() - 1 :]])
+                    yield decode(b"".join([pending, block[: gap.start() + 1], b"]"]))
+                    pending = b"".join([b"[", memoryview(block)[gap.end() - 1 :]])
                     continue
                 except msgspec.ValidationError:
                     raise
@@ -40,11 +40,14 @@ def decode_in_pieces(path: Path, decode: Callable[[bytes], Any]) -> Iterator[Any
 def float_rows(items: Sequence[Any], zeros: Any) -> NDArray[np.float64]:
     """`[N, K]`: the floats of structs that hold nothing else. `zeros` is one such struct, filled with 0.0.
 
-    MessagePack gives all of them one layout, which NumPy reads far faster than it reads Python objects.
+    In MessagePack every float takes nine bytes, so all structs have the layout of `zeros`, and NumPy can read each
+    field as a strided column. This relies on msgspec never writing a shorter float, which a test checks.
     """
-    sample, data = msgspec.msgpack.encode(zeros), msgspec.msgpack.encode(items)
-    start, places = len(data) - len(items) * len(sample), [found.start() + 1 for found in re.finditer(_FLOAT, sample)]
-    rows = np.empty((len(items), len(places)))
-    for column, place in enumerate(places if items else ()):
-        rows[:, column] = np.ndarray(len(items), ">f8", data, start + place, len(sample))
+    sample = msgspec.msgpack.encode(zeros)
+    data = msgspec.msgpack.encode(items)
+    header_bytes = len(data) - len(items) * len(sample)
+    offsets = [header_bytes + found.start() + 1 for found in re.finditer(_FLOAT, sample)]
+    rows = np.empty((len(items), len(offsets)))
+    for column, offset in enumerate(offsets if items else ()):
+        rows[:, column] = np.ndarray(len(items), ">f8", data, offset, len(sample))
     return rows
