@@ -34,7 +34,7 @@ def size_trials(
     rng: np.random.Generator, draw: Draw, trials: int, detector: Callable, correlation: float, target: float
 ) -> list[str]:
     """How often a limit is named, is within 25% and is inside its interval, and how often bins' intervals hold."""
-    named, close, covered, bins_covered = [], [], [], []
+    named, close, two_sided, one_sided, bins_covered = [], [], [], [], []
     for _ in range(trials):
         objects = draw()
         recall, limit = detector(objects.pixels)
@@ -44,12 +44,13 @@ def size_trials(
         if limit is not None:
             close.append(named[-1] and abs(row["pixels"] / limit - 1) <= 0.25)
             if named[-1] and (row["low_pixels"] or row["sure_pixels"]):
+                covered = two_sided if row["low_pixels"] and row["sure_pixels"] else one_sided
                 covered.append(holds(row["low_pixels"], limit, row["sure_pixels"]))
         for bin_ in report.recall_by_size(recall=target):
             true = recall[(objects.pixels >= bin_["from_pixels"]) & (objects.pixels <= bin_["to_pixels"])].mean()
             if not math.isnan(bin_["low"]):
                 bins_covered.append(holds(bin_["low"], true, bin_["high"]))
-    return [share(outcomes, trials // 4) for outcomes in (named, close, covered, bins_covered)]
+    return [share(outcomes, trials // 4) for outcomes in (named, close, two_sided, one_sided, bins_covered)]
 
 
 def limits(rng: np.random.Generator, sets: dict[str, Callable[..., Objects]], trials: int) -> Iterator[list]:
@@ -74,7 +75,7 @@ def limits(rng: np.random.Generator, sets: dict[str, Callable[..., Objects]], tr
         ("the same, correlated", partial(flat, 0.6), 0.4, 0.5),
         ("recall 0.9, target 0.8", partial(flat, 0.9), 0, 0.8),
     ]
-    yield ["Detector", "Sizes", "Images", "Names a limit", "Within 25%", "Limit's interval", "Bins' intervals"]
+    yield ["Detector", "Sizes", "Images", "Names a limit", "Within 25%", "Interval", "Open interval", "Bins"]
     for name, *case in cases:
         for sizes, draw in sets.items():
             for images in (25, 60, 200) if sizes == "log-normal" else (100,):

@@ -96,7 +96,7 @@ def _find_labels(
             return option, np.array(found, np.int64)[codes]
         attempts.append((found.count(None), found.index(None), lookup, option))
     _, code, lookup, option = min(attempts, key=lambda attempt: attempt[0])
-    cause = lookup.complaint(option, str(distinct[code]))
+    cause = lookup.why_not_found(option, str(distinct[code]))
     for coarser in LEVELS[LEVELS.index(level) + 1 :]:
         lookup = Lookup(annotations.classes(coarser))
         if all(str(name) in lookup for name in distinct):

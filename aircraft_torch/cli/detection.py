@@ -28,7 +28,7 @@ def add_commands(commands: Any) -> None:
     add("--size-by", default="auto", choices=("auto", "area", "box"), help="auto uses the best available pixel count")
 
     add = parser.add_argument_group("protocol").add_argument
-    add("--protocol", default="pixel", choices=("pixel", "coco", "aitod"), help="default: %(default)s")
+    add("--protocol", default="pixel", metavar="NAME", help="the rules, such as coco or aitod (default: %(default)s)")
     add("--levels", nargs="+", metavar="AREA", help="size levels, by area in pixels: edges (64 256) or tiny=0:64")
     add("--iou-thresholds", nargs="+", metavar="T", help="such as 0.5 0.75")
     add("--max-detections", nargs="+", metavar="N", help="the most predictions that count for each image and class")
@@ -56,7 +56,7 @@ def add_commands(commands: Any) -> None:
     add("--recall", type=float, help="the recall that defines the smallest detected size (default: 0.5)")
     add("--score", type=float, help="the confidence threshold (default: the one with the best F1)")
     add("--intervals", action="store_true", help="also print confidence intervals for mAP")
-    add("--resamples", type=int, default=1000, metavar="N", help="bootstrap resamples (default: %(default)s)")
+    add("--resamples", type=int, default=1000, metavar="N", help="resamples for an interval (default: %(default)s)")
     add("--baseline", metavar="PATH", help="another model's predictions, to compare with on the same images")
     add_output_options(parser, "the smallest detected size, the error types, and confidence thresholds")
 

@@ -120,7 +120,7 @@ class Annotations:
         for image, (where, name) in self._entries(f"images_{level}_{check_split(split)}.txt").items():
             label = classes.find(name)
             if label is None:
-                self._on_error(f"{where}: {classes.complaint(level, name)}")
+                self._on_error(f"{where}: {classes.why_not_found(level, name)}")
             else:
                 labels[image] = label
         return labels

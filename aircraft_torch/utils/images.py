@@ -100,9 +100,9 @@ def read_sizes(path: Path) -> dict[str, tuple[int, int]]:
     for row, (width, height) in enumerate(columns.numbers("width", "height").T):
         name = columns.cells["image"][row]
         if not all(1 <= side < 2**31 and side % 1 == 0 for side in (width, height)):
-            raise columns.fault(row, f"{width:g}×{height:g} is not a size in whole pixels")
+            raise columns.error(row, f"{width:g}×{height:g} is not a size in whole pixels")
         if sizes.setdefault(name.strip(), (int(width), int(height))) != (width, height):
-            raise columns.fault(row, f"{name} is listed twice with different sizes")
+            raise columns.error(row, f"{name} is listed twice with different sizes")
     return sizes
 
 

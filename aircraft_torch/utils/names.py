@@ -68,7 +68,7 @@ class Lookup:
     def __contains__(self, name: str) -> bool:
         return self._position(name) is not None
 
-    def complaint(self, kind: str, name: str) -> str:
+    def why_not_found(self, kind: str, name: str) -> str:
         """Why `find` gave None."""
         if name in self:
             return f"more than one {kind} is called {name!r}"

@@ -55,7 +55,7 @@ class Columns:
     lines: Sequence[int]
     cells: dict[str, list[str]]
 
-    def fault(self, row: int, message: str) -> InputError:
+    def error(self, row: int, message: str) -> InputError:
         """An error that names a row's line."""
         return InputError(f"{self.path}, line {self.lines[row]}: {message}")
 
@@ -71,11 +71,11 @@ class Columns:
             try:
                 values.append(float(cell.replace(",", ".")))
             except ValueError:
-                raise self.fault(row, f"the {name} {cell[:80]!r} is not a plain number") from None
+                raise self.error(row, f"the {name} {cell[:80]!r} is not a plain number") from None
         commas = [(row, cell) for row, _, cell in cells if "," in cell]
         if any("." in cell for _, _, cell in cells) or all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
             row, cell = commas[0]
-            raise self.fault(
+            raise self.error(
                 row, f"the comma in {cell!r} may mark decimals or thousands: write numbers with points only"
             )
         return np.array(values).reshape(len(names), -1)
@@ -175,7 +175,7 @@ class TextTable:
                     row[first : first + len(words)] = [" ".join(words)]
             if any(cell.strip() for cell in row[width:]) or any(names[len(row) :]):
                 wanted = ", ".join(name or "-" for name in names)
-                raise found.fault(index, f"expected {width} values ({wanted}) but found {len(row)}")
+                raise found.error(index, f"expected {width} values ({wanted}) but found {len(row)}")
         found.cells = {name: list(map(itemgetter(i), self.rows)) for i, name in enumerate(names) if name}
         return found
 

@@ -1,7 +1,7 @@
 """Confidence intervals for each size level's mAP, and for its difference between two models.
 
-The variance comes from scoring random halves of the images. That is the delete-d jackknife with d = n / 2 (Shao and
-Wu, 1989), which needs no scaling. The bootstrap gives too little variance where classes are rare.
+The variance comes from scoring random halves of the images. That is the delete-d jackknife with d = n / 2,
+which needs no scaling. The bootstrap gives too little variance where classes are rare.
 """
 
 from functools import cached_property
@@ -26,7 +26,7 @@ class Jackknife:
         self.mean_ap = class_mean(scores.ap).cpu()
 
     def interval(self, resamples: int, confidence: float, seed: int) -> tuple[Tensor, Tensor]:
-        """Wilson's interval, for as many trials as would give a share this variance (Korn and Graubard, 1998)."""
+        """Wilson's interval, for as many trials as would give a share this variance."""
         variance = _variance(self._score_halves(resamples, seed))
         spread = self.mean_ap * (1 - self.mean_ap)
         has_varied = (variance > 1e-20) & (spread > 1e-12)

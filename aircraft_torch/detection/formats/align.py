@@ -113,7 +113,7 @@ def _why_unknown(image: ImageInfo, gt: GroundTruth, images_by: str, others_known
     conventions = gt.records.conventions
     if images_by == "name" and str(image) in lookup:
         return f"more than one image is called {str(image)!r}: name its folder too, or pass --images with one split"
-    cause = f"unknown image id {image.id!r}" if images_by == "id" else lookup.complaint("image", str(image))
+    cause = f"unknown image id {image.id!r}" if images_by == "id" else lookup.why_not_found("image", str(image))
     if not others_known:
         return f"{cause} (no predicted image is in the ground truth: are the predictions for another split?)"
     if conventions.file_per_image and not conventions.omits_empty_images:

@@ -33,6 +33,7 @@ class Conventions(NamedTuple):
     is_results: bool = False  # can only be predictions, and the names of its images may have lost their folders
     file_per_image: bool = False
     omits_empty_images: bool = False  # so --images and --sizes add images
+    mixes_splits: bool = False  # one folder usually holds the annotations of all splits
     merges_repeated_rows: bool = False  # identical rows are one object
     counts_classes_from_zero: bool = True  # otherwise a class list needs `first_class`
     digits_are: Literal["number", "name", "either"] = "number"  # the meaning of a class that is written "10"
@@ -103,7 +104,7 @@ class Records:
             position = lookup.find(key) if isinstance(key, str) else None
             number = key if position is None else keys[position]
             if isinstance(number, str):
-                raise InputError(f"{self.first_with(self.label, code)}: {lookup.complaint('class', number)}")
+                raise InputError(f"{self.first_with(self.label, code)}: {lookup.why_not_found('class', number)}")
             if number not in class_list:
                 span = f" ({min(keys)} to {max(keys)})" if keys else ""
                 raise InputError(f"{self.first_with(self.label, code)}: class {key} is not in the class list{span}")

@@ -68,6 +68,8 @@ def check_same_images(gt: GroundTruth, model: Predictions, data: DetectionSet) -
     else:
         question = "Which images was the detector run on?"
         evidence = evidence or _missing_files(model, uncovered) or _unlikely_gaps(data, model.covered, uncovered)
+        if not evidence and gt.records.conventions.mixes_splits:
+            evidence = _mostly_uncovered(data, uncovered, has_objects)
     if evidence:
         raise InputError(
             f"{uncovered.sum():,} of the {has_objects.sum():,} images with objects have no prediction, and {evidence}. "
@@ -113,6 +115,16 @@ def _missing_files(model: Predictions, uncovered: ImageMask) -> str | None:
     if has_empty_files and uncovered.sum() >= _MIN_IMAGES:
         return "not even an empty file, as other images have"
     return None
+
+
+def _mostly_uncovered(data: DetectionSet, uncovered: ImageMask, has_objects: ImageMask) -> str | None:
+    """Whether most images have no prediction, and the sizes of their objects do not explain it."""
+    area = data.gt.geometry.area().numpy()
+    is_uncovered = uncovered[data.gt.image.numpy()]
+    if uncovered.sum() < max(_MIN_IMAGES / 2, has_objects.sum() / 2) or is_uncovered.all():
+        return None
+    has_usual_sizes = area[~is_uncovered].min() <= np.median(area[is_uncovered]) <= area[~is_uncovered].max()
+    return "folders in this format often hold all splits" if has_usual_sizes else None
 
 
 def _unlikely_gaps(data: DetectionSet, covered: ImageMask, uncovered: ImageMask) -> str | None:

@@ -97,7 +97,8 @@ class DetectionReport:
 
     def levels(self) -> Table:
         """Counts and mAP for each size level. The note says what was scored, and where the sizes came from."""
-        title = f"mAP by object area in pixels ({self.protocol.name} protocol, {self.protocol.describe_thresholds()})"
+        rules = f"{self.protocol.name} protocol, {self.protocol.describe_thresholds()}, any confidence"
+        title = f"mAP by object area in pixels ({rules})"
         columns = {**_rates(*(table.sum(1) for table in self._class_counts)), "map": class_mean(self._scores.ap)}
         lines = [
             self.describe_scored(),

@@ -273,6 +273,13 @@ def test_images_that_a_good_detector_skips_show_another_split(kind, step):
     assert_asks_which_images(write_truth(kind, objects), predictions, "finds elsewhere", 200)
 
 
+def test_a_voc_folder_that_is_mostly_not_predicted_brings_a_stop_unless_sizes_explain_it():
+    objects = {name: [("cat", 10, 10, 20 + name, 20 + name)] for name in range(24)}
+    truth = write_truth("voc", objects)
+    assert counts(evaluate_detection_files(truth, detected(objects, lambda name, _: name >= 20))) == (4, 0, 20)
+    assert_asks_which_images(truth, detected(objects, lambda name, _: name % 8 == 0), "often hold all splits", 24)
+
+
 @pytest.mark.parametrize("option", ["images", "sizes"])
 def test_all_images_given_answer_the_question(option):
     objects = {name: [BOX, ("cat", 100, 10, 140, 40)] for name in range(40)}

@@ -11,7 +11,7 @@ from aircraft_torch.errors import InputError
 from aircraft_torch.utils.files import MAX_SMALL_FILE_BYTES, check_size, name_in
 from aircraft_torch.utils.text_table import factorise
 
-_VOC = Conventions("voc", file_per_image=True, digits_are="name")
+_VOC = Conventions("voc", file_per_image=True, mixes_splits=True, digits_are="name")
 _YES = ("1", "true", "yes")
 _NO = ("0", "false", "no", "", "unspecified")
 
