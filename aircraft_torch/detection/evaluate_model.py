@@ -16,6 +16,7 @@ from tqdm import tqdm
 from aircraft_torch.detection.formats.assemble import detection_set, sized_objects
 from aircraft_torch.detection.formats.file_dataset import FileDataset
 from aircraft_torch.detection.formats.read import read_class_names
+from aircraft_torch.detection.metric.columns import OPTIONAL_COLUMNS
 from aircraft_torch.detection.metric.metric import PixelLevelMAP
 from aircraft_torch.detection.report.report import DetectionReport
 from aircraft_torch.detection.validation import validate
@@ -152,7 +153,6 @@ def _relabelling(model_names: dict[int, str], dataset_names: dict[int, str] | No
 def _relabelled(pred: dict[str, Any], table: Tensor) -> dict[str, Any]:
     if ((pred["labels"] < 0) | (pred["labels"] >= len(table))).any():
         raise InputError(f"the model emitted a label outside model_classes, which end at {len(table) - 1}")
-    pred = {**pred, "labels": table[pred["labels"]]}
-    return {
-        key: pred[key][pred["labels"] >= 0] for key in ("boxes", "scores", "labels", "masks", "area") if key in pred
-    }
+    pred = {**pred, "labels": table[pred["labels"].long()]}
+    keys = ["boxes", "scores", "labels", *(column.key for column in OPTIONAL_COLUMNS if "pred" in column.sides)]
+    return {key: pred[key][pred["labels"] >= 0] for key in keys if pred.get(key) is not None}

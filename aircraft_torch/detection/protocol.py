@@ -28,7 +28,7 @@ class Protocol:
 
     # Matching.
     threshold_is_inclusive: bool  # an IoU equal to the threshold is a match
-    allows_second_choice: bool  # a prediction whose best object is taken may take its next best
+    allows_second_choice: bool  # if False, only the best non-crowd object is tried, even if it is difficult
     difficult_is_shared: bool  # any number of predictions may match one difficult object
     matches_each_level: bool  # each size level is matched anew, and ignores the objects of other levels
 
@@ -40,10 +40,12 @@ class Protocol:
 
     # Scores.
     merges_equal_scores: bool  # predictions with one score are one point of the precision-recall curve
-    recall_points: tuple[float, ...] | None  # AP is the mean precision at these even steps, or else the exact area
+    recall_points: tuple[float, ...] | None  # even steps from 0 to 1 at which AP is read; None for the exact area
     reports_single_limit: bool  # there is a key `mar_<max_detections>` even if there is only one limit
 
     def __post_init__(self) -> None:
+        if self.recall_points and not np.allclose(self.recall_points, np.linspace(0, 1, len(self.recall_points))):
+            raise ValueError("recall_points must be even steps from 0 to 1")
         taken = {"all", *map(str, (*self.headline_thresholds, *self.reported_limits))}
         for level in self.levels:
             if level.name in taken:
@@ -164,6 +166,6 @@ def _parse_thresholds(values: float | Sequence[float], preset: Protocol) -> tupl
 
 def _parse_limits(values: int | Sequence[int]) -> tuple[int, ...]:
     limits = _as_list(values)
-    if not limits or not all(isinstance(limit, int) and limit > 0 for limit in limits):
+    if not limits or not all(type(limit) is int and limit > 0 for limit in limits):
         raise InputError(f"max_detections must be a positive integer or a list of them, not {values!r}")
     return tuple(sorted(set(limits)))

@@ -47,7 +47,7 @@ def take_columns(table: Tensor, index: Tensor) -> Tensor:
 
 
 def where_true(mask: Tensor, count: int | None = None) -> Tensor:
-    """The flat positions at which a mask holds. A known `count` saves a GPU a host sync.
+    """The flat positions of the non-zero values. A known `count` saves a GPU a host sync.
 
     If `count` is too high, a GPU pads the result with 0.
     """

@@ -86,6 +86,11 @@ def test_a_new_protocol(seed, monkeypatch):
     assert numbers(filled(preds, targets, protocol="eleven"))["map"] == close(eleven_point_map(preds, targets, points))
 
 
+def test_a_protocol_with_uneven_recall_points_is_refused():
+    with pytest.raises(ValueError, match="even steps"):
+        replace(protocol.PRESETS["coco"], recall_points=tuple(np.arange(1, 41) / 40))
+
+
 def test_a_new_column_reaches_the_matches_and_older_states_still_load(monkeypatch):
     box = [[0.0, 0, 20, 20]]
     older = filled([one_image(box, [1.0])], [one_image(box)])

@@ -269,6 +269,15 @@ def test_predictions_of_classes_that_the_dataset_lacks_are_counted(tmp_path):
     assert report.left_out() == {"predictions_of_classes_that_the_dataset_lacks": 6}
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16])
+def test_model_classes_with_narrow_labels_and_no_masks(dtype):
+    boxes = torch.tensor([[0.0, 0, 20, 20]] * 2)
+    pred = {"boxes": boxes, "scores": torch.ones(2), "labels": torch.ones(2, dtype=dtype), "masks": None}
+    samples = [(torch.zeros(3, 32, 32), {"boxes": boxes[:1], "labels": torch.tensor([0])})]
+    report = evaluate_detector(lambda _: [pred], samples, model_classes=["a", "b"], class_names=["a", "b"])
+    assert report.summary["map"] == 0
+
+
 def test_a_model_is_moved_to_the_device_and_back(cuda, tmp_path):
     preds, targets = make_case()
     model = Scripted(preds)

@@ -19,7 +19,7 @@ class ErrorType(IntEnum):
     DUPLICATE = 0  # a good box on an object that another prediction took
     WRONG_CLASS = 1  # a good box on an object of another class
     POOR_BOX = 2  # the right class, and an IoU from POOR_BOX_IOU up to the threshold
-    BACKGROUND = 3  # none of those; for an object, nothing was predicted there
+    BACKGROUND = 3  # none of those; for an object, no false positive lies on it
 
 
 class ErrorTypes(NamedTuple):
@@ -44,7 +44,7 @@ def find_error_types(matches: Matches) -> ErrorTypes:
     duplicate, wrong_class, poor_box, background = map(int, ErrorType)
     if_good_box = torch.where(same_class, duplicate, wrong_class)
     pair_type = torch.where(pairs.iou >= min_iou, if_good_box, torch.where(same_class, poor_box, background))
-    # A good box that went to a neighbouring object was, for the object that it missed, a poor one.
+    # A duplicate on a neighbouring object is, for the object that it missed, a poor box.
     pair_type_for_gt = pair_type.masked_fill(pair_type == duplicate, poor_box)
     return ErrorTypes(
         torch.full_like(matches.pred.label, background).scatter_reduce_(0, pred_row, pair_type, "amin"),

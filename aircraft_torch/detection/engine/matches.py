@@ -35,7 +35,8 @@ class Matches:
     attempt_rank: Tensor  # [A]
     matched_gt: Tensor  # [L, A] the object's row, or G for no match
     finds_gt: Tensor  # [L, A] the matched object is one that the level has to find
-    counts_as_tp: Tensor  # [L, A] the same, unless the prediction has a size of its own that is in another level
+    # [L, A] the same, but at the level of the prediction's own size if it has one. If none has, this *is* `finds_gt`.
+    counts_as_tp: Tensor
 
     @cached_property
     def _at_first_threshold(self) -> slice:

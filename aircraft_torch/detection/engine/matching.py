@@ -12,8 +12,8 @@ for their next choice. An example at a threshold of 0.5, in which p0 has the bes
 
 All objects rank the predictions alike. So p0 is never displaced, p1 only by p0, and so on: the greedy result.
 
-Shapes: G objects, P predictions that overlap any, T thresholds, L size levels, and A *attempts*. An attempt is one
-prediction at one threshold. `shortcuts.py` settles most attempts more cheaply, and sends only the rest here.
+Shapes: G objects, P predictions that overlap any, T thresholds, L size levels (or 1 if one matching serves them all),
+and A *attempts*. An attempt is one prediction at one threshold. `shortcuts.py` sends only the hard attempts here.
 """
 
 from typing import NamedTuple
@@ -67,10 +67,10 @@ def list_choices(overlaps: Overlaps, ranks: int, is_crowd: Tensor, allow_second_
 
 
 def _best_object_and_crowds(overlaps: Overlaps, is_crowd: Tensor) -> Overlaps:
-    """Keep each prediction's first ordinary object. A crowd region can still absorb one whose object is taken."""
+    """Keep each prediction's first non-crowd object. A crowd region can still absorb one whose object is taken."""
     keep = take(is_crowd, overlaps.gt)
-    ordinary = where_true(~keep)
-    keep.scatter_(0, ordinary, run_starts(take(overlaps.pred, ordinary)))
+    non_crowd = where_true(~keep)
+    keep.scatter_(0, non_crowd, run_starts(take(overlaps.pred, non_crowd)))
     return overlaps.select(where_true(keep))
 
 

@@ -70,8 +70,8 @@ def _match(
     rank_in_level = in_level(take(_size_without_match(pred, fills), ranking.row))
     counts_as_tp = finds_gt
     if pred.has_sizes and not protocol.matches_each_level:
-        is_bare = take(pred.is_sized_by(SizeSource.BOX), take(ranking.row, attempt_rank))
-        counts_as_tp = torch.where(is_bare, finds_gt, take_columns(rank_in_level, attempt_rank) & finds_gt[0])
+        has_no_size = take(pred.is_sized_by(SizeSource.BOX), take(ranking.row, attempt_rank))
+        counts_as_tp = torch.where(has_no_size, finds_gt, take_columns(rank_in_level, attempt_rank) & finds_gt[0])
     return Matches(
         protocol=protocol,
         images=images,

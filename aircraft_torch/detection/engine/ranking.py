@@ -50,13 +50,15 @@ def rank_predictions(pred: Instances, images: int, classes: int, limit: int | No
     label = compact(pred.label, classes + 1)
     row = order_by(rising(label, classes), falling(pred.score))
     label = take(label, row)
-    place = None if limit is None else _places_in_image(pred.image, images, row, label)
-    if place is not None and limit is not None and len(pred) and int(place.max()) >= limit:
-        kept_ranks = where_true(place < limit)
-        row, label, place = (take(column, kept_ranks) for column in (row, label, place))
-        is_kept = torch.zeros_like(pred.label, dtype=torch.bool).index_fill_(0, row, True)
-        pred = pred.select(where_true(is_kept))
-        row = take(running_total(is_kept), row)
+    place = None
+    if limit is not None:
+        place = _places_in_image(pred.image, images, row, label)
+        if len(pred) and int(place.max()) >= limit:
+            kept_ranks = where_true(place < limit)
+            row, label, place = (take(column, kept_ranks) for column in (row, label, place))
+            is_kept = torch.zeros_like(pred.label, dtype=torch.bool).index_fill_(0, row, True)
+            pred = pred.select(where_true(is_kept))
+            row = take(running_total(is_kept), row)
     class_start = torch.searchsorted(label, torch.arange(classes + 1, dtype=label.dtype, device=label.device))
     return pred, Ranking(row, label, class_start, place)
 

@@ -25,7 +25,7 @@ class Summary(NamedTuple):
 
     keys: list[str]
     values: Tensor
-    unfound_share: Tensor  # of all objects, those in classes that are hardly ever found
+    unfound_share: Tensor  # of all objects, those in classes with a recall below 0.2 at the first threshold
 
 
 def class_results(matches: Matches, curves: Curves, scores: Scores) -> ClassResults:
@@ -34,7 +34,8 @@ def class_results(matches: Matches, curves: Curves, scores: Scores) -> ClassResu
     if matches.ranking.place_in_image is not None:
         place = take(matches.ranking.place_in_image, matches.attempt_rank)
         objects = scores.objects[:1].double()
-        recalls += [curves.true_positives_among(place < limit) / objects for limit in matches.protocol.reported_limits]
+        for limit in matches.protocol.reported_limits:
+            recalls.append(curves.true_positives_among(place < min(limit, len(matches.pred))) / objects)
     return ClassResults(scores.ap, torch.cat(recalls), scores.objects[0, 0])
 
 

@@ -127,6 +127,10 @@ def _align_classes(
     records: Records, gt: GroundTruth, first_class: int | str | None, same_numbering: bool
 ) -> tuple[Records, dict[int, str]]:
     """The records with the ground truth's class numbers, and the names of all classes."""
+    words = [str(key) for key in records.classes]
+    may_be_names = records.conventions.digits_are != "number" and records.class_list is None and first_class is None
+    if may_be_names and gt.has_named_classes and {*words} <= {*gt.class_names.values()}:  # such as 737 beside A320
+        records = replace(records, classes=words)
     if not records.numbered or (records.class_list is not None and first_class != "same"):
         return _align_class_names(records, gt)
     if records.classes and gt.has_named_classes and not gt.has_class_list:

@@ -28,11 +28,11 @@ def sized_predictions(records: Records, gt: GroundTruth, protocol: Protocol, siz
             return _stated_area(records)
         if records.segmentations is None:
             return None
-        # As in pycocotools, a result that has no bbox is sized by its mask under every protocol.
         is_wanted = (records.column("box_from_mask", 0) != 0) | (SizeSource.MASK in protocol.size_rule.pred)
         return measure_segmentations(records, np.flatnonzero(is_wanted), are_predictions=True)
 
     pred = gt.instances(records, {"score": records.columns["score"]})
+    # As in pycocotools, a result that has no bbox is sized by its mask under every protocol.
     sources = [source for source in protocol.size_rule.pred or [SizeSource.MASK] if source in SIZE_BY[size_by]]
     return assign_sizes(pred, sources, measure).in_image_order()
 

@@ -137,7 +137,7 @@ class GroundTruth:
                 )
             sizes[index] = self.size_of(index)
         boxes = records.boxes.copy()
-        if records.box_format == "cxcywh":
+        if records.box_format == "cxcywh":  # before scaling, which is how converters to COCO round
             boxes[:, :2] -= boxes[:, 2:] / 2
         boxes *= np.tile(sizes[records.image], 2)
         return Boxes.from_format(torch.from_numpy(boxes), "xyxy" if records.box_format == "xyxy" else "xywh")

@@ -29,6 +29,7 @@ class Format(NamedTuple):
 
 
 # The keys are the values of --truth-format and --prediction-format. The first format that recognises a file reads it.
+# "yolo" and "text" share a reader, which asks `Source.format` whether the columns are YOLO's.
 FORMATS = {
     "coco": Format("coco", (".json",), reads_folders=False),
     "yolo": Format("text", (".txt", ".csv", ".tsv")),

@@ -16,7 +16,7 @@ from aircraft_torch.utils.tensors import expand_ranges, send
 
 Batch = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 
-_INTEGER_KEYS = ("labels", "object_ids")
+_INTEGER_KEYS = {"labels", "object_ids", *(column.key for column in OPTIONAL_COLUMNS if column.dtype == torch.int64)}
 _FLAG_KEYS = {column.key for column in OPTIONAL_COLUMNS if column.dtype == torch.bool}
 
 

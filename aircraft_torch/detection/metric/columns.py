@@ -58,7 +58,7 @@ def state_columns(box_width: int) -> dict[str, Column]:
         columns[f"{side}_boxes"] = (torch.float64, (box_width,))
         columns[f"{side}_labels"] = (torch.int64, ())
     for column in OPTIONAL_COLUMNS:
-        dtype = torch.float64 if column.reader == "values" else torch.int64
+        dtype = torch.float64 if column.reader == "values" and column.dtype != torch.int64 else torch.int64
         row_shape = (2,) if column.reader in ("masks", "maps") else ()
         columns |= {f"{side}_{column.key}": (dtype, row_shape) for side in column.sides}
     return columns

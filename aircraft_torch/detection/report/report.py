@@ -310,7 +310,7 @@ class DetectionReport:
         if resamples or names is not None:
             makers["intervals"] = lambda: self.intervals(resamples)
         if baseline is not None:
-            makers["comparison"] = lambda: self.compare(baseline, resamples)
+            makers["comparison"] = lambda: self.compare(baseline, resamples or 1000)
         makers |= {
             "smallest_size": lambda: self.smallest_size(recall, score),
             "recall_by_size": lambda: self.recall_by_size(score, recall=recall),
@@ -320,6 +320,8 @@ class DetectionReport:
             "best_f1": self.best_f1,
             "classes": self.classes,
         }
+        if unknown := {*(names or ())} - makers.keys():
+            raise InputError(f"there is no table {min(unknown)!r}: choose from {', '.join(makers)}, or pass a baseline")
         return {name: makers[name]() for name in (makers if names is None else names)}
 
     def plot(self, ax: Any = None, resamples: int = 0) -> Any:

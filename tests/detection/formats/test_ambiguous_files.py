@@ -145,3 +145,9 @@ def test_a_class_under_two_names_is_pointed_out(run, cli):
     assert "only predicted: hound. Never predicted: big dog." in cli(
         "map", "--truth", "voc", "--predictions", "found.csv"
     )
+
+
+def test_only_a_class_whose_name_is_digits_is_predicted(run):
+    rewrite("voc", lambda text: text.replace("cat", "737"))
+    Path("found.csv").write_text("image,class,score,x1n,y1n,wn,hn\na,737,0.9,0.05,0.1,0.2,0.3\n")
+    assert by_class(run("voc", "found.csv"))["737"] == (2, 1, 0, 1, 0.5)

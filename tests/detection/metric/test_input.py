@@ -44,6 +44,11 @@ def test_150_objects_under_a_cap_of_1500(device):
     assert (result["map"], result["map_50"], result["mar_100"]) == close((1, 1, 2 / 3))
 
 
+@pytest.mark.parametrize("limit", [2**31, 2**63 - 1])
+def test_a_limit_that_is_meant_as_none(limit):
+    assert numbers(filled([HIT], [TRUTH], protocol="coco", max_detections=limit))[f"mar_{limit}"] == 1
+
+
 def test_a_hit_and_a_false_alarm_with_one_score_in_either_order(device):
     preds, targets = [HIT, MISS], [TRUTH, one_image([])]
     assert [numbers(filled(preds[::step], targets[::step], device))["map"] for step in (1, -1)] == [0.5, 0.5]

@@ -136,7 +136,7 @@ def _parse_columns(columns: str | Sequence[str]) -> list[str]:
 
 def _resolve_box_names(names: list[str]) -> list[str]:
     """If there are two corners, width and height are the image's and are skipped. If there is one, it is x and y."""
-    renamed = {"w": "", "h": ""} if "x2" in names else {"x1": "x", "y1": "y"}
+    renamed = {"w": "", "h": ""} if {"x2", "x2n"} & {*names} else {"x1": "x", "y1": "y", "x1n": "xn", "y1n": "yn"}
     return [renamed.get(name, name) for name in names]
 
 
