@@ -16,7 +16,7 @@ from aircraft_torch.detection.engine.overlaps import find_overlaps
 from aircraft_torch.detection.geometry.boxes import BOX_FORMATS, Boxes, from_corners, to_corners
 from aircraft_torch.detection.instances import DetectionSet, Instances, SizeSource
 from aircraft_torch.detection.protocol import Protocol
-from aircraft_torch.detection.validation import first_row, is_oversized
+from aircraft_torch.detection.validation import first_row, has_checked_size, is_oversized
 from aircraft_torch.errors import InputError, LimitError
 from aircraft_torch.utils.tensors import where_true
 
@@ -81,8 +81,11 @@ def _misplaced_pixels(data: DetectionSet) -> str | None:
 
 def _are_placeholders(instances: Instances, is_stated: Tensor) -> Tensor:
     """The rows with one pixel at most in a box of 16 or more, if most of the stated rows with such a box are so."""
+    is_empty = is_stated & (instances.pixels <= 1)
+    if not is_empty.any():
+        return is_empty
     is_judged = is_stated & (instances.geometry.area() >= 16)
-    is_empty = is_judged & (instances.pixels <= 1)
+    is_empty &= is_judged
     return is_empty & (2 * is_empty.sum() > is_judged.sum())
 
 
@@ -91,11 +94,9 @@ def _placeholder_sizes(data: DetectionSet, protocol: Protocol) -> str | None:
     for instances, noun in ((data.gt, "objects"), (data.pred, "predictions")):
         if not instances.has_sizes:
             continue
-        is_stated = ~instances.is_sized_by(SizeSource.BOX)
+        is_stated = has_checked_size(instances, protocol)
         if instances is data.pred:  # an untrained model's masks may well be empty
             is_stated &= ~instances.is_sized_by(SizeSource.MASK)
-        if protocol.takes_annotations_as_given:
-            is_stated &= ~instances.is_sized_by(SizeSource.AREA)
         is_placeholder = _are_placeholders(instances, is_stated)
         if is_placeholder.any():
             return (

@@ -29,11 +29,8 @@ def validate(
             _check_numbers(data, instances, side)
             _check_labels(data, instances, side, labels)
 
-    if data.gt.has_sizes:
-        is_invalid = is_oversized(data.gt)
-        if protocol.takes_annotations_as_given:
-            is_invalid &= ~data.gt.is_sized_by(SizeSource.AREA)
-        _check_oversized(data, data.gt, is_invalid, "an object")
+    if data.gt.has_sizes and (is_checked := has_checked_size(data.gt, protocol)).any():
+        _check_oversized(data, data.gt, is_oversized(data.gt) & is_checked, "an object")
     if data.pred.has_sizes:
         # Some models draw a mask that reaches far out of its box. Only if most masks do is their scale wrong.
         is_invalid = is_oversized(data.pred)
@@ -44,6 +41,14 @@ def validate(
     if is_whole_set and len(data.gt):
         _check_units(data)
         _check_presence_in_maps(data)
+
+
+def has_checked_size(instances: Instances, protocol: Protocol) -> Tensor:
+    """The rows whose size is an error if it does not fit their box. Some protocols only warn of a wrong `area`."""
+    is_exempt = instances.is_sized_by(SizeSource.BOX)
+    if protocol.takes_annotations_as_given:
+        is_exempt |= instances.is_sized_by(SizeSource.AREA)
+    return ~is_exempt
 
 
 def is_oversized(instances: Instances) -> Tensor:

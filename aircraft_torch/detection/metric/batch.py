@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
+from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -17,6 +18,7 @@ from aircraft_torch.utils.tensors import expand_ranges, send
 Batch = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 
 _INTEGER_KEYS = {"labels", "object_ids", *(column.key for column in OPTIONAL_COLUMNS if column.dtype == torch.int64)}
+_WIDE_FLOATS = (torch.float32, torch.float64)
 _FLAG_KEYS = {column.key for column in OPTIONAL_COLUMNS if column.dtype == torch.bool}
 
 
@@ -226,27 +228,27 @@ class BatchSide:
     def _join_quickly(self, key: str) -> Tensor | None:
         """The result of `_checked_values` for all records, in one operation. None if they need a closer look."""
         try:
-            parts = [record[key] for record in self.records]
+            parts = [*map(itemgetter(key), self.records)]
             if key == "boxes" and {*map(type, parts)} != {Tensor}:
                 parts = [self._tensor(index, key) for index in range(len(parts))]
             joined = torch.cat(parts)
         except (KeyError, TypeError, ValueError, RuntimeError):
             return None
         row_shape = self._row_shape(key)
-        lengths = [part.numel() // row_shape[0] for part in parts] if row_shape else [*map(Tensor.numel, parts)]
-        if lengths != self.counts or joined.shape[1:] != row_shape or joined.device != self._device:
+        sizes = [count * row_shape[0] for count in self.counts] if row_shape else self.counts
+        if [*map(Tensor.numel, parts)] != sizes or joined.shape[1:] != row_shape or joined.device != self._device:
             return None
+        dtype = joined.dtype
+        if type(joined) is Tensor and (dtype == torch.int64 if key in _INTEGER_KEYS else dtype in _WIDE_FLOATS):
+            return joined
         # Joining mixed dtypes could have rounded integers to a narrow float.
-        is_exact = joined.dtype in (torch.float32, torch.float64) and key not in _INTEGER_KEYS
-        if not is_exact and (joined.is_floating_point() or joined.is_complex()):
-            return None
-        return self._widened(key, self._plain(joined))
+        return None if dtype.is_floating_point or dtype.is_complex else self._widened(key, self._plain(joined))
 
     def _widened(self, key: str, values: Tensor) -> Tensor:
         """Labels as int64, and boxes, scores and areas as floats in which no later arithmetic can overflow."""
         if key in _INTEGER_KEYS:
-            return values if values.dtype == torch.int64 else values.long()
-        if values.dtype in (torch.float32, torch.float64) or key in _FLAG_KEYS:
+            return values.long()
+        if values.dtype in _WIDE_FLOATS or key in _FLAG_KEYS:
             return values
         return values.float() if values.element_size() <= 2 or self._device.type == "mps" else values.double()
 
