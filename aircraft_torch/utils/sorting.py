@@ -7,6 +7,7 @@ them. Keys that are too wide for that take several passes, from the least signif
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -56,6 +57,13 @@ def order_by(*keys: Key) -> Tensor:
         order = step if order is None else take(order, step)
         if not waiting:
             return order
+
+
+def order_by_small_key(values: Tensor, bound: int) -> Tensor:
+    """`order_by(rising(values, bound))`. For 16 bits NumPy has a radix sort, which takes two thirds of the time."""
+    if bound > 1 << 16 or not numpy_can_read(values):
+        return order_by(rising(values, bound))
+    return torch.from_numpy(values.numpy().astype(np.uint16).argsort(kind="stable"))
 
 
 def invert(order: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from aircraft_torch.utils.sorting import falling, invert, order_by, rising
+from aircraft_torch.utils.sorting import falling, invert, order_by, order_by_small_key, rising
 from aircraft_torch.utils.tensors import compact
 
 
@@ -30,3 +30,9 @@ def test_the_order_is_stable_for_keys_of_any_width(rows, device):
         assert np.array_equal(order.cpu(), expected)
         assert np.array_equal(invert(order).cpu(), expected.argsort())
         assert all(torch.equal(key.values, values) for key, values in zip(keys, before, strict=True))
+
+
+@pytest.mark.parametrize("bound", [2, 65_536, 65_537])
+def test_a_small_key_gives_the_stable_order(bound, device):
+    values = torch.randint(max(bound - 300, 0), bound, (5000,), generator=torch.Generator().manual_seed(0))
+    assert order_by_small_key(values.to(device), bound).tolist() == values.argsort(stable=True).tolist()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from aircraft_torch.detection.instances import Instances
-from aircraft_torch.utils.sorting import falling, order_by, rising
+from aircraft_torch.utils.sorting import falling, order_by, order_by_small_key, rising
 from aircraft_torch.utils.tensors import compact, run_starts, running_total, take, where_true
 
 
@@ -65,7 +65,9 @@ def rank_predictions(pred: Instances, images: int, classes: int, limit: int | No
 
 def _places_in_image(image: Tensor, images: int, row: Tensor, label: Tensor) -> Tensor:
     """`image` is by row, and so it is sorted already. `row`, `label` and the result are by rank."""
-    by_image = order_by(rising(take(image, row), images))  # ranks by image, then class, then falling score
+    by_image = order_by_small_key(
+        take(compact(image, images), row), images
+    )  # ranks by image, then class, then falling score
     position = torch.arange(image.shape[0], dtype=torch.int32, device=image.device)
     group_start = position * run_starts(image, take(label, by_image))
     place = position.sub_(group_start.cummax(0).values)
