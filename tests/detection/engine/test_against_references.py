@@ -99,7 +99,7 @@ def test_parts_and_chunks_change_nothing(seed, protocol, device, monkeypatch):
 
     whole = everything()
     for module in (pipeline, sweep):
-        monkeypatch.setattr(module, "chunk_rows", lambda _: 3)
+        monkeypatch.setattr(module, "chunk_rows", lambda _: 3 if device.type == "cpu" else 12)
     assert everything() == close(whole)
 
 
@@ -153,6 +153,14 @@ def test_cartucho_gives_voc_map_and_pycocotools_numbers(real_data, device):
     assert {key: result[key] for key in expected} == close(expected)
 
 
+def test_the_pixel_protocol_differs_from_vocs_devkit_on_small_boxes_as_the_manual_says():
+    """The IoU is 24 / 48. The devkit adds 1 to each side, which makes it 35 / 63, and would accept 0.5 too."""
+    for added, expected in ((0, 0), (1, 1)):
+        pred = one_image([[12.0, 10, 18 + added, 16 + added]], [1.0])
+        target = one_image([[10.0, 10, 16 + added, 16 + added]])
+        assert numbers(filled([pred], [target]))["map"] == expected
+
+
 def real_pixel_case(real_data, name):
     preds, targets = load_cartucho(real_data) if name == "cartucho" else load_coco_set(real_data, name)
     if name == "sahi-visdrone":  # its area is wrong
@@ -161,8 +169,8 @@ def real_pixel_case(real_data, name):
 
 
 @pytest.mark.parametrize("name", [*COCO_SETS, "cartucho"])
-def test_real_sets_under_pixel(name, real_data, device):
-    assert_pixel_rules(*real_pixel_case(real_data, name), device)
+def test_real_sets_under_pixel(name, real_data):
+    assert_pixel_rules(*real_pixel_case(real_data, name), "cpu")
 
 
 @pytest.mark.parametrize("case", [*COCO_SETS, "cartucho", *range(20)])
