@@ -5,8 +5,6 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from filelock import FileLock
-
 from aircraft_torch.errors import InputError
 from aircraft_torch.rendering.table import Table
 from aircraft_torch.utils.files import write_text
@@ -44,6 +42,8 @@ def check_tables(folder: Path, names: Iterable[str], inputs: Collection[Path]) -
 
 def save_tables(tables: Mapping[str, Table], folder: Path, inputs: Collection[Path]) -> None:
     """Write each table as `<key>.csv`, in place of all tables of an earlier run."""
+    from filelock import FileLock  # slow to import, and `--help` must not wait for it
+
     contents = {f"{key}.csv": table.to_csv() for key, table in tables.items()}
     lines = [_manifest_line(name, text.encode(errors="replace")) for name, text in contents.items()]
     folder.mkdir(parents=True, exist_ok=True)

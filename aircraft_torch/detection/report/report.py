@@ -71,6 +71,7 @@ class DetectionReport:
         self.summary = dict(zip(summary.keys, summary.values.tolist(), strict=True))
         labels = self.matches.class_labels.tolist()
         self.class_names = {label: (class_names or {}).get(label, str(label)) for label in labels}
+        self._last_size_recall: SizeRecall | None = None
         self.warnings = find_warnings(data, protocol)
         if not trust:
             check_plausible(data, protocol, summary.unfound_share, self.class_names)
@@ -240,8 +241,13 @@ class DetectionReport:
     # The smallest size.
 
     def _size_recall(self, recall: float, score: float | None, confidence: float = 0.95) -> SizeRecall:
+        """The last one is kept, since the sentence, the tables and the page all need its resampling."""
         threshold = self._threshold(score)
-        return SizeRecall(SizedObjects.of_matches(self.matches, threshold), threshold, recall, confidence)
+        last = self._last_size_recall
+        if last is None or (last.score.text, last.target, last.confidence) != (threshold.text, recall, confidence):
+            last = SizeRecall(SizedObjects.of_matches(self.matches, threshold), threshold, recall, confidence)
+            self._last_size_recall = last
+        return last
 
     def recall_by_size(
         self, score: float | None = None, label: int | None = None, confidence: float = 0.95, recall: float = 0.5

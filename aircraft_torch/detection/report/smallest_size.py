@@ -94,16 +94,18 @@ class SizeRecall:
         # The limit may lie a little below the smallest object that was found, but nothing shows how far.
         return (low if low is not None and low >= self._smallest_found else None, high), upper
 
-    def _cuts(self, seen: SeenSizes) -> list[int]:
+    @cached_property
+    def _cuts(self) -> list[int]:
         """The ends of the runs that the sentence names."""
-        first = 1 if seen.below is Shortfall.NONE else 0
-        last = -1 if seen.above is Shortfall.NONE else None
-        return list(chain(*seen.runs))[first:last]
+        if self.seen is None:
+            return []
+        first = 1 if self.seen.below is Shortfall.NONE else 0
+        last = -1 if self.seen.above is Shortfall.NONE else None
+        return list(chain(*self.seen.runs))[first:last]
 
     def by_size(self) -> Table:
         """Recall in bins that do not reach across a size that the sentence names, each with its interval."""
-        cuts = self._cuts(self.seen) if self.seen else []
-        bins = split_into_bins(self.objects, cuts) if self.enough_objects else []
+        bins = split_into_bins(self.objects, self._cuts) if self.enough_objects else []
         correlation = correlation_within_images(bins)
         recall = torch.tensor([some.found.mean() for some in bins], dtype=torch.float64, device="cpu")
         evidence = recall.new_tensor([some.independent_objects(correlation) for some in bins])
@@ -182,11 +184,10 @@ class SizeRecall:
 
     def _exceptions(self) -> Iterator[str]:
         """The bins whose interval lies on the other side of the target, so that the words agree with the plot."""
-        cuts = self._cuts(self.seen) if self.seen else []
         start = 0
         for row in self.by_size():
             # Each cut passes from sizes that are seen to sizes that are not, or back.
-            is_seen = self.seen is not None and (bisect_right(cuts, start) % 2 == 0) == (
+            is_seen = self.seen is not None and (bisect_right(self._cuts, start) % 2 == 0) == (
                 self.seen.below is Shortfall.NONE
             )
             stop = start + row["objects"]
