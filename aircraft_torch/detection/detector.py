@@ -9,19 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from aircraft_torch.detection.metric.columns import OPTIONAL_COLUMNS
 from aircraft_torch.detection.metric.conversion import as_tensor
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.names import Lookup
+from aircraft_torch.utils.names import Lookup, loose_name
 
 Detector = Callable[[list[Tensor]], Sequence[Mapping[str, Tensor]]]
+
+# The labels of the classes that the dataset lacks start here, so that not even a target's wrong label is one of them.
+_FIRST_EXTRA_LABEL = 1 << 48
 
 
 class DetectorCall:
     """Gives a model's predictions on a device. With `model_names`, its classes are matched to the dataset's by name.
 
     Attributes:
-        dropped: how many predictions were of classes that the dataset lacks.
+        extra_names: label -> name, for the model's classes that the dataset lacks.
     """
 
     def __init__(
@@ -33,8 +35,11 @@ class DetectorCall:
     ) -> None:
         self._model = model
         self._device = device
-        self._table = None if model_names is None else _relabelling(model_names, dataset_names).to(device)
-        self.dropped = 0
+        self._table: Tensor | None = None
+        self.extra_names: dict[int, str] = {}
+        if model_names is not None:
+            table, self.extra_names = _relabelling(model_names, dataset_names)
+            self._table = table.to(device)
 
     def __call__(self, images: list[Tensor]) -> list[dict[str, Any]]:
         """A dict for each image."""
@@ -44,9 +49,11 @@ class DetectorCall:
         preds = [moved(output, self._device) for output in outputs]
         if self._table is None:
             return preds
-        kept = [_relabelled(pred, self._table) for pred in preds]
-        self.dropped += sum(len(pred["labels"]) for pred in preds) - sum(len(pred["labels"]) for pred in kept)
-        return kept
+        return [_relabelled(pred, self._table) for pred in preds]
+
+    def is_extra(self, labels: Tensor) -> Tensor:
+        """Which of the predicted labels are of classes that the dataset lacks."""
+        return labels >= min(self.extra_names) if self.extra_names else torch.zeros_like(labels, dtype=torch.bool)
 
 
 def device_of(model: Detector) -> torch.device:
@@ -87,26 +94,31 @@ def moved(record: Any, device: torch.device | str) -> Any:
     return {**record, **tensors, **{key: value for key, value in arrays.items() if value is not None}}
 
 
-def _relabelling(model_names: dict[int, str], dataset_names: dict[int, str] | None) -> Tensor:
-    """For each of the model's labels, the dataset's, or -1."""
+def _relabelling(model_names: dict[int, str], dataset_names: dict[int, str] | None) -> tuple[Tensor, dict[int, str]]:
+    """For each of the model's labels, the dataset's or else an extra one. Also returns the extra labels' names."""
     if dataset_names is None:
         raise InputError("model_classes needs the dataset's class names: pass class_names")
     labels = list(dataset_names)
     lookup = Lookup(dataset_names.values())
-    table = torch.full((max(model_names, default=0) + 1,), -1)
+    first_extra = max(_FIRST_EXTRA_LABEL, max(labels, default=0) + 1)
+    extra_names = {first_extra: "unknown class"}  # for the labels that `model_names` skips
+    extra_labels: dict[str, int] = {}
+    table = torch.full((max(model_names, default=0) + 1,), first_extra)
     for label, name in model_names.items():
         if (position := lookup.find(name)) is not None:
             table[label] = labels[position]
-    if (table < 0).all():
+        else:
+            extra_label = extra_labels.setdefault(loose_name(name), first_extra + len(extra_names))
+            extra_names.setdefault(extra_label, name)
+            table[label] = extra_label
+    if (table >= first_extra).all():
         raise InputError(
             f"the model has none of the dataset's classes, such as {', '.join(list(dataset_names.values())[:3])}"
         )
-    return table
+    return table, extra_names
 
 
 def _relabelled(pred: dict[str, Any], table: Tensor) -> dict[str, Any]:
     if ((pred["labels"] < 0) | (pred["labels"] >= len(table))).any():
         raise InputError(f"the model emitted a label outside model_classes, which end at {len(table) - 1}")
-    pred = {**pred, "labels": table[pred["labels"].long()]}
-    keys = ["boxes", "scores", "labels", *(column.key for column in OPTIONAL_COLUMNS if "pred" in column.sides)]
-    return {key: pred[key][pred["labels"] >= 0] for key in keys if pred.get(key) is not None}
+    return {**pred, "labels": table[pred["labels"].long()]}

@@ -25,7 +25,7 @@ from aircraft_torch.detection.report.crops import ReadImage
 from aircraft_torch.detection.report.report import DetectionReport
 from aircraft_torch.detection.shrinking.images import parse_scales, read_shrunk
 from aircraft_torch.detection.shrinking.pooling import check_largest_scale, pool_scales
-from aircraft_torch.detection.subsets import find_classes, select_classes
+from aircraft_torch.detection.subsets import find_classes, select_classes, set_aside
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.images import to_rgb
 
@@ -55,7 +55,7 @@ def evaluate_detector(
         scales: the shrink test, such as `[1, 0.5, 0.25]`. The model sees each image at each of these scales, in the
             middle of a canvas of the original size. The report pools them all, and resamples by source image.
         model_classes: the name of each label that the model emits, if it numbers classes otherwise than the
-            dataset. Classes are then matched by name, and those that the dataset lacks are dropped.
+            dataset. Classes are then matched by name, and those that the dataset lacks are not scored.
         classes: the classes to score, by name or label. For some of the images, pass a `Subset` as the dataset.
         single_class: count all objects as one class of this name. With `model_classes`, only the predictions of that
             name count, and otherwise all do.
@@ -77,12 +77,15 @@ def evaluate_detector(
     coco = CocoTargets.of(dataset)
     implied = _options_of(whole_dataset) if coco is None else {"class_frequencies": coco.class_frequencies}
     metric_options = implied | metric_options
-    metric = PixelLevelMAP(class_names=names, sync_on_compute=False, **metric_options).to(device)
+    has_class_list = names is not None
     if single_class is not None:
         names = {0: single_class}
     elif names is None and coco is not None:  # the model may well know more classes than this set lists
         names = coco.class_names
     predict = DetectorCall(model, device, None if model_classes is None else read_class_names(model_classes), names)
+    all_names = (names or {}) | predict.extra_names
+    allowed_names = all_names if has_class_list else None
+    metric = PixelLevelMAP(class_names=allowed_names, sync_on_compute=False, **metric_options).to(device)
     chosen = None if classes is None or names is None else find_classes(classes, names)
 
     # Where the images are not transformed, the ground truth comes straight from the files, as it does for `map`.
@@ -104,25 +107,26 @@ def evaluate_detector(
     data = recorder.detection_set()
     if files is None and isinstance(dataset, FileDataset):
         data = replace(data, image_names=dataset.names, left_out=dataset.left_out)
-    data = replace(data, left_out={**data.left_out, "predictions_of_classes_that_the_dataset_lacks": predict.dropped})
     if single_class is not None:
-        data = _as_one_class(data)
+        data = _as_one_class(data, predict.is_extra(data.pred.label))
+    full_size = data
     # The boxes of a transformed image fit no file.
     pictures: ReadImage | None = None if files is None else files.read_image
-    needs_checks = not metric.trust
     if scales is not None:
-        pooled = pool_scales(data, scales)
-        if needs_checks:
-            check_largest_scale(data, pooled, scales, protocol, names)
+        data = pool_scales(full_size, scales)
+        pictures = pictures and partial(read_shrunk, pictures, full_size.images, scales)
+    reason = "of_classes_that_the_dataset_lacks" if classes is None else "of_other_classes"
+    data = set_aside(data, predict.is_extra(data.pred.label), protocol, reason)
+    needs_checks = not metric.trust
+    if needs_checks and scales is not None:
+        check_largest_scale(full_size, data, scales, protocol, names)
         needs_checks = False
-        pictures = pictures and partial(read_shrunk, pictures, data.images, scales)
-        data = pooled
     if classes is not None:
         labels = chosen or find_classes(classes, {label: str(label) for label in data.gt.label.unique().tolist()})
         if needs_checks:
             check_before_choosing_classes(data, names or {})
         data = select_classes(data, labels, protocol)
-    return DetectionReport(data, protocol, names, pictures, trust=not needs_checks)
+    return DetectionReport(data, protocol, all_names, pictures, trust=not needs_checks)
 
 
 def _options_of(dataset: Dataset[Any]) -> dict[str, Any]:
@@ -134,9 +138,9 @@ def _options_of(dataset: Dataset[Any]) -> dict[str, Any]:
     return options | ({"box_format": "xyxyxyxy"} if iou_type == "rotated" else {"iou_type": iou_type})
 
 
-def _as_one_class(data: DetectionSet) -> DetectionSet:
-    """The set with 0 for every label, and without what it says about single classes."""
-    pred = replace(data.pred, label=torch.zeros_like(data.pred.label))
+def _as_one_class(data: DetectionSet, is_extra: Tensor) -> DetectionSet:
+    """The set with 0 for every label but the extra predictions', and without what it says about single classes."""
+    pred = replace(data.pred, label=data.pred.label.masked_fill(~is_extra, 0))
     gt = replace(data.gt, label=torch.zeros_like(data.gt.label))
     gaps = data.gaps._replace(neg_category_ids=None, not_exhaustive_category_ids=None)
     return replace(data, pred=pred, gt=gt, gaps=gaps, class_frequencies={}, class_fields={})

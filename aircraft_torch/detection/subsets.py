@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 
 import torch
+from torch import Tensor
 
 from aircraft_torch.detection.instances import DetectionSet
 from aircraft_torch.detection.protocol import Protocol
@@ -51,14 +52,40 @@ def select_classes(
             places. They then stay in the set, and the engine drops and counts them after it has applied the limit.
         reason: ends the keys under which `left_out` counts the objects and the predictions.
     """
-    if not isinstance(data, ClassSubset):
-        data = ClassSubset(**{field.name: getattr(data, field.name) for field in fields(data)}, all_classes=data)
+    data = _as_subset(data)
     kept = send(list(labels), data.gt.label.device)
     gt = data.gt.select(where_true(torch.isin(data.gt.label, kept)))
-    left_out = {**data.left_out, f"objects_{reason}": len(data.gt) - len(gt)}
-    data = replace(data, gt=gt, left_out=left_out)
+    data = replace(data, gt=gt, left_out={**data.left_out, f"objects_{reason}": len(data.gt) - len(gt)})
     is_kept = torch.isin(data.pred.label, kept)
     if protocol.limit_spans_classes:
         return replace(data, pred=data.pred.with_columns(is_chosen=is_kept), unchosen_are=f"predictions_{reason}")
+    return _keep_predictions(data, is_kept, reason)
+
+
+def set_aside(data: DetectionSet, is_aside: Tensor, protocol: Protocol, reason: str) -> DetectionSet:
+    """The set without some predictions, which only explain errors. They use up no places of `max_detections`.
+
+    Args:
+        data: a set from which no classes have been chosen yet.
+        is_aside: a flag for each prediction.
+        protocol: if its limit spans the classes, the flags become the column `uses_no_place` for `WholeSet`.
+        reason: ends the key under which `left_out` counts the predictions.
+    """
+    if not is_aside.any():
+        return data
+    whole = replace(data, pred=data.pred.with_columns(uses_no_place=is_aside)) if protocol.limit_spans_classes else data
+    left_out = {**data.left_out, f"objects_{reason}": 0}  # the notes name objects first, as after `select_classes`
+    return _keep_predictions(replace(_as_subset(data), all_classes=whole, left_out=left_out), ~is_aside, reason)
+
+
+def _as_subset(data: DetectionSet) -> ClassSubset:
+    if isinstance(data, ClassSubset):
+        return data
+    return ClassSubset(**{field.name: getattr(data, field.name) for field in fields(data)}, all_classes=data)
+
+
+def _keep_predictions(data: DetectionSet, is_kept: Tensor, reason: str) -> DetectionSet:
     pred = data.pred.select(where_true(is_kept))
-    return replace(data, pred=pred, left_out={**left_out, f"predictions_{reason}": len(data.pred) - len(pred)})
+    key = f"predictions_{reason}"
+    dropped = data.left_out.get(key, 0) + len(data.pred) - len(pred)
+    return replace(data, pred=pred, left_out={**data.left_out, key: dropped})

@@ -9,7 +9,14 @@ import torch
 from PIL import Image
 from pycocotools import mask as codec
 
-from aircraft_torch import InputError, PixelLevelMAP, SemanticMapDataset, evaluate_detection_files, evaluate_detector
+from aircraft_torch import (
+    InputError,
+    PixelLevelMAP,
+    SemanticMapDataset,
+    Source,
+    evaluate_detection_files,
+    evaluate_detector,
+)
 from tests.cases import filled, numbers, one_image, tensors
 
 SIDE = 128
@@ -278,6 +285,59 @@ def test_predictions_of_classes_that_the_dataset_lacks_are_counted(tmp_path):
     preds, targets = make_case()
     report = from_a_model(preds, targets, tmp_path, class_names=list("abcd"), model_classes=list("abcx"))
     assert report.left_out() == {"predictions_of_classes_that_the_dataset_lacks": 6}
+
+
+def named_files(preds, targets, folder, **options):
+    """The files route for a dataset of the classes a to d, and a model that also knows x."""
+    write_files(preds, targets, folder, stated_size=True)
+    truth = json.loads((folder / "truth.json").read_text())
+    truth["categories"] = [{"id": label, "name": name} for label, name in enumerate("abcd")]
+    (folder / "truth.json").write_text(json.dumps(truth))
+    found = Source(folder / "found.json", names=list("abcdx"), first_class=0)
+    return evaluate_detection_files(folder / "truth.json", found, **options)
+
+
+@pytest.mark.parametrize("scales", [None, [1]])
+@pytest.mark.parametrize("on_files", [False, True])
+@pytest.mark.parametrize("options", [{}, {"iou_type": "segm"}, {"classes": ["a", "b"]}, {"protocol": "coco"}])
+def test_a_class_that_the_dataset_lacks_explains_errors_as_from_files(options, on_files, scales, device, tmp_path):
+    preds, targets = make_case()
+    for image in (0, 4):
+        preds[image]["labels"] = [4, 1]  # an a is taken for an x
+    if "iou_type" in options:
+        preds, targets = (changed(side, with_masks(SIDE)) for side in (preds, targets))
+    expected = named_files(preds, targets, tmp_path, **options)
+    model_options = {"model_classes": list("abcdx"), "scales": scales, "device": device, **options}
+    if on_files:
+        dataset = SemanticMapDataset(tmp_path / "images", tmp_path / "truth.json")
+        report = evaluate_detector(Scripted(preds), dataset, progress=False, **model_options)
+    else:
+        report = from_a_model(preds, targets, tmp_path, class_names=list("abcd"), **model_options)
+
+    assert (report.errors()[-1]["missed_wrong_class"], report.errors()[-1]["missed_unseen"]) == (2, 0)
+    assert {"true_class": "a", "predicted_class": "x", "count": 2} in report.confusion(0).rows
+    assert report.describe_scored() == expected.describe_scored()
+    assert report.to_dict()["summary"] == expected.to_dict()["summary"]
+    names = ["errors", "causes", "gains", "confusion"]
+    assert repr(report.tables(names, score=0)) == repr(expected.tables(names, score=0))
+
+
+def test_a_class_that_the_dataset_lacks_takes_no_place_from_a_scored_prediction(tmp_path):
+    first, second = [0.0, 0, 20, 20], [50.0, 50, 70, 70]
+    found = one_image([first, second], [0.9, 0.5]) | {"labels": [1, 0]}
+    truth = one_image([first, second]) | {"labels": [0, 0]}
+    options = {"protocol": "lvis", "max_detections": 1, "class_names": ["a"], "model_classes": ["a", "x"]}
+    report = from_a_model([found], [truth], tmp_path, **options)
+    errors = report.errors()[-1]
+    assert report.levels()[-1]["tp"] == 1
+    assert (errors["fn"], errors["missed_wrong_class"], errors["missed_max_detections"]) == (1, 1, 0)
+    assert [row["predicted_class"] for row in report.confusion(0)] == ["a", "x"]
+
+
+def test_a_wrong_target_label_is_not_taken_for_one_of_the_models_other_classes(tmp_path):
+    preds, targets = make_case()
+    with pytest.raises(InputError, match="ground-truth label is 3, out of the range"):
+        from_a_model(preds, targets, tmp_path, class_names=list("abc"), model_classes=list("abcx"))
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16])

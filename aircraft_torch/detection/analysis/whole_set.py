@@ -1,7 +1,7 @@
 """All the predictions and objects that can explain an error, including those that are not scored.
 
 An object that the model took for another class was seen, even if that prediction is left out of mAP: because its
-class was not chosen, was not checked in its image, or because it is past `max_detections`.
+class was not chosen, is not in the dataset or was not checked in its image, or because it is past `max_detections`.
 """
 
 from dataclasses import replace
@@ -34,8 +34,10 @@ class WholeSet:
     @cached_property
     def _numbered(self) -> DetectionSet:
         """The engine carries the column `row` along, so it tells which predictions were kept."""
-        pred = self._data.pred
-        return replace(self._data, pred=pred.with_columns(row=positions(pred.label)))
+        pred = self._data.pred.with_columns(row=positions(self._data.pred.label))
+        if "uses_no_place" in pred.columns:  # these must not push a scored prediction past `max_detections`
+            pred = pred.select(where_true(~pred.columns["uses_no_place"]))
+        return replace(self._data, pred=pred)
 
     @cached_property
     def matches(self) -> Matches:

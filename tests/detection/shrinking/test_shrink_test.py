@@ -245,3 +245,17 @@ def test_all_variants_as_one_class(demo, scales):
     assert report.left_out() == {"predictions_of_classes_that_the_dataset_lacks": 3}
     assert report.matches.is_true_positive[0, 0]
     assert evaluate(detector, dataset, scales=scales, single_class="airplane").to_dict()["predictions"] == 6
+
+
+@pytest.mark.parametrize("single_class", [None, "slab"])
+@pytest.mark.parametrize("box_format", ["xyxy", "cxcywhr"])
+def test_an_object_found_under_a_class_that_the_dataset_lacks_has_the_wrong_class(box_format, single_class):
+    box = torch.tensor([[40.0, 20, 80, 55]] if box_format == "xyxy" else [[60.0, 37, 40, 30, 20]])
+    dataset = [(torch.zeros(3, HEIGHT, WIDTH), {"boxes": box, "labels": torch.tensor([1])})] * 3
+    names = {"class_names": {1: "slab"}, "model_classes": ["slab", "bird"], "single_class": single_class}
+    # The detector always gives the full-size box, which is far too large for the shrunk object.
+    report = evaluate(always(boxes=box), dataset, scales=[1, 0.2], box_format=box_format, **names)
+    assert (report.errors()[-1]["missed_wrong_class"], report.errors()[-1]["missed_unseen"]) == (3, 3)
+    assert report.confusion(0)[0] == {"true_class": "slab", "predicted_class": "bird", "count": 3}
+    assert report.left_out() == {"predictions_of_classes_that_the_dataset_lacks": 6}
+    assert report.by("scale")["1"].errors()[-1]["missed_wrong_class"] == 3
