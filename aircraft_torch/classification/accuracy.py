@@ -11,16 +11,9 @@ from aircraft_torch.classification.accuracy_report import AccuracyReport
 from aircraft_torch.classification.confusion import Confusion
 from aircraft_torch.classification.counting import CountingMetric
 from aircraft_torch.classification.decisions import UNCLASSIFIED, classify, classify_top_k
-from aircraft_torch.classification.recording import DecisionMetric
 from aircraft_torch.datasets.hierarchy import LEVELS, Hierarchy, highest_of_children
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.metric import State
-from aircraft_torch.utils.tensors import send, take
-
-
-def _before_counts(state: State) -> State:
-    """Format 1 held only samples. Format 2 reads those as they are, and has no counts for them."""
-    return state
+from aircraft_torch.utils.tensors import send, take, where_true
 
 
 class MeanClassAccuracy(CountingMetric):
@@ -43,8 +36,6 @@ class MeanClassAccuracy(CountingMetric):
     [0.5, 1.0, nan]
     """
 
-    _state_migrations = (_before_counts,)
-
     def __init__(self, num_classes: int, top_k: int = 1, ignore_index: int | None = None, **kwargs: Any) -> None:
         if not isinstance(num_classes, int) or num_classes < 1:
             raise InputError(f"num_classes must be a positive integer, not {num_classes!r}")
@@ -53,7 +44,7 @@ class MeanClassAccuracy(CountingMetric):
         if not isinstance(ignore_index, int | None):
             raise InputError(f"ignore_index must be an integer or None, not {ignore_index!r}")
         settings = f"num_classes={num_classes}, top_k={top_k}, ignore_index={ignore_index}"
-        super().__init__(num_classes, ignore_index, settings, **kwargs)
+        super().__init__(num_classes, ignore_index, (), settings, **kwargs)
         self.top_k = top_k
 
     def _settings_in_format(self, number: int) -> str:
@@ -66,6 +57,17 @@ class MeanClassAccuracy(CountingMetric):
         if self.top_k > 1:
             raise InputError(f"top_k={self.top_k} needs scores of shape [N, C], not class indices")
         return preds.long()
+
+    def _confusion(self, only_totals: bool = False) -> Confusion:
+        """All samples, both the recorded and the counted ones. `only_totals` is that of `_counted`."""
+        predicted, target = self._samples()
+        recorded = Confusion.of_samples(target, predicted, self.num_classes)
+        counted = self._counted(only_totals)
+        return recorded if counted is None else recorded.joined(counted)
+
+    def _accuracy(self) -> Tensor:
+        """`[C]` accuracies."""
+        return self._confusion(only_totals=True).accuracy()
 
     def compute(self) -> Tensor:
         """The score, as a float64 scalar. NaN if there were no samples."""
@@ -91,7 +93,7 @@ class MeanClassAccuracy(CountingMetric):
         return AccuracyReport({"class": self._gathered(self._confusion)}, "class", names, top_k=self.top_k)
 
 
-class HierarchyAccuracy(DecisionMetric):
+class HierarchyAccuracy(CountingMetric):
     """`MeanClassAccuracy` at the variant, family and manufacturer levels, from variant scores and targets.
 
     A family or manufacturer takes the highest score among its variants.
@@ -112,7 +114,7 @@ class HierarchyAccuracy(DecisionMetric):
             raise InputError(f"expected a Hierarchy, such as dataset.hierarchy, not {type(hierarchy).__name__}")
         self._parents = [hierarchy.parents("variant", level).tolist() for level in LEVELS]
         settings = f"hierarchy {zlib.crc32(repr(self._parents).encode()):08x}"
-        super().__init__(len(self._parents[0]), None, (len(LEVELS),), settings, {}, **kwargs)
+        super().__init__(len(self._parents[0]), None, (len(LEVELS),), settings, **kwargs)
         self.hierarchy = hierarchy
         self._sizes = [len(hierarchy.classes(level)) for level in LEVELS]
 
@@ -129,11 +131,17 @@ class HierarchyAccuracy(DecisionMetric):
 
     def _confusions(self) -> dict[str, Confusion]:
         predicted, target = self._samples()
+        counted = self._counted()
         parents = send(self._parents, target.device)
-        return {
-            level: Confusion.of_samples(take(parents[i], target), predicted[:, i], self._sizes[i])
-            for i, level in enumerate(LEVELS)
-        }
+        confusions = {}
+        for number, level in enumerate(LEVELS):
+            confusion = Confusion.of_samples(target, predicted[:, number], self.num_classes)
+            if counted is not None:
+                confusion = confusion.joined(_unstacked(counted, number))
+            # So far the true classes are variants at every hierarchy level.
+            coarse_target = take(parents[number], confusion.target)
+            confusions[level] = confusion._replace(target=coarse_target, num_classes=self._sizes[number])
+        return confusions
 
     def compute(self) -> dict[str, Tensor]:
         """The score at each hierarchy level, as float64 scalars."""
@@ -143,3 +151,10 @@ class HierarchyAccuracy(DecisionMetric):
         """The scores with their intervals, tables, plot and page. Like `compute`, call it on every DDP rank."""
         classes = self.hierarchy.classes(level)
         return AccuracyReport(self._gathered(self._confusions), level, classes, self.hierarchy)
+
+
+def _unstacked(stacked: Confusion, number: int) -> Confusion:
+    """One of the confusion matrices that a `CountingMetric` has stacked."""
+    size = stacked.num_classes
+    rows = where_true(stacked.target // size == number)
+    return Confusion(take(stacked.target, rows) % size, take(stacked.predicted, rows), take(stacked.images, rows), size)

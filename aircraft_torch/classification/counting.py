@@ -1,5 +1,6 @@
 """An accuracy metric's state as counts, so that its memory does not grow with the samples."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from aircraft_torch.classification.confusion import Confusion, cell_index, sum_b
 from aircraft_torch.classification.decisions import UNCLASSIFIED
 from aircraft_torch.classification.recording import MIXED_IDS, DecisionMetric
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.metric import Column
+from aircraft_torch.utils.metric import Column, State
 from aircraft_torch.utils.tensors import chunk_rows, large_empty, numpy_can_read, take, where_true
 
 MAX_TABLE_CLASSES = 2048  # a table of 34 MB
 _CHUNK_SAMPLES = 1 << 15  # this many stay in a CPU's cache from one step to the next
 _MIN_COUNTED_SAMPLES = 8192  # fewer would not pay for the fixed cost of counting
+_MIN_SAMPLES_PER_SYNC = 1 << 20  # on a GPU, this many wait (in 17 MB) before they are counted in pairs
 
 _COUNT_COLUMNS: dict[str, Column] = {
     "table": (torch.int64, ()),  # flattened confusion matrices, one after the other
@@ -24,17 +26,29 @@ _COUNT_COLUMNS: dict[str, Column] = {
 }
 
 
+def _before_counts(state: State) -> State:
+    """Format 1 held only samples. Format 2 reads those as they are, and has no counts for them."""
+    return state
+
+
 class CountingMetric(DecisionMetric):
     """Counts the samples that have no ids. Those of small batches are recorded until there are enough of them.
 
     Counts are columns like any other, whose parts add up. So merging, `forward` and DDP need only join them, and no
     recorded tensor is changed in place.
+
+    If a sample has a `row` of several decisions, each decision has its own confusion matrix. They are stacked, so
+    that decision `k` of a sample of class `c` is counted in row `k * num_classes + c`.
     """
 
-    def __init__(self, num_classes: int, ignore_index: int | None, settings: str, **kwargs: Any) -> None:
-        super().__init__(num_classes, ignore_index, (), settings, _COUNT_COLUMNS, **kwargs)
-        self._num_cells = num_classes * (num_classes + 1)
-        self._has_table = num_classes <= MAX_TABLE_CLASSES
+    _state_migrations = (_before_counts,)
+
+    def __init__(
+        self, num_classes: int, ignore_index: int | None, row: tuple[int, ...], settings: str, **kwargs: Any
+    ) -> None:
+        super().__init__(num_classes, ignore_index, row, settings, _COUNT_COLUMNS, **kwargs)
+        self._num_cells = math.prod(row) * num_classes * (num_classes + 1)
+        self._has_table = self._num_cells <= MAX_TABLE_CLASSES * (MAX_TABLE_CLASSES + 1)
         self._waiting_samples = 0
 
     def _add(self, preds: Tensor, target: Tensor, ids: Tensor | None) -> None:
@@ -65,8 +79,10 @@ class CountingMetric(DecisionMetric):
             return False
         if self._has_table:
             return samples >= self._num_cells // 16
-        on_cpu = self.compute_on_cpu or self.device.type == "cpu"  # finding distinct pairs takes a GPU a host sync
-        return on_cpu and samples >= sum(map(len, self.__dict__["pairs"]))
+        is_on_gpu = not self.compute_on_cpu and self.device.type != "cpu"
+        if is_on_gpu and samples < _MIN_SAMPLES_PER_SYNC:  # finding distinct pairs takes a GPU a host sync
+            return False
+        return samples >= sum(map(len, self.__dict__["pairs"]))
 
     def _count_waiting_samples(self) -> None:
         if not self.__dict__["ids"] and self._is_worth_counting(self._waiting_samples):
@@ -90,7 +106,7 @@ class CountingMetric(DecisionMetric):
     def _count_in_table(self, predicted: Tensor, target: Tensor) -> None:
         table = self._summed_table().to(target.device)
         counted = 0
-        if self.ignore_index is None and numpy_can_read(target):
+        if self.ignore_index is None and predicted.dim() == 1 and numpy_can_read(target):
             counted = _count_with_numpy(table, predicted, target, self.num_classes)
         rows = chunk_rows(target)
         for start in range(counted, target.shape[0], rows):
@@ -99,12 +115,12 @@ class CountingMetric(DecisionMetric):
 
     def _count_in_pairs(self, predicted: Tensor, target: Tensor) -> None:
         cells, weights = self._cells(predicted, target)
-        pairs = self._column("pairs")
+        pairs = self._column("pairs").to(cells.device)
         merged = sum_by_cell(torch.cat([pairs[:, 0], cells]), torch.cat([pairs[:, 1], weights]))
         self.__dict__["pairs"] = [torch.stack(merged, dim=1)]
 
     def _cells(self, predicted: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """Each sample's cell, and its weight, which is 0 if it is ignored. This also widens `ranges` to the samples."""
+        """Each decision's cell, and its weight, which is 0 if it is ignored. This also widens `ranges` to them."""
         if self.ignore_index is None:
             weights = target.new_ones(1).expand_as(target)
         else:
@@ -114,6 +130,11 @@ class CountingMetric(DecisionMetric):
         new_ranges = torch.stack([*target.aminmax(), *predicted.aminmax()]).view(1, 2, 2)
         ranges = torch.cat([*(part.to(target.device) for part in self.__dict__["ranges"]), new_ranges])
         self.__dict__["ranges"] = [torch.stack([ranges.amin((0, 2)), ranges.amax((0, 2))], dim=1)[None]]
+        if predicted.dim() == 2:
+            first_rows = torch.arange(predicted.shape[1], device=target.device) * self.num_classes
+            target = (target[:, None] + first_rows).flatten()
+            weights = weights[:, None].expand_as(predicted).flatten()
+            predicted = predicted.flatten()
         return cell_index(target, predicted, self.num_classes).clamp_(0, self._num_cells - 1), weights
 
     def _summed_table(self) -> Tensor:
@@ -123,31 +144,25 @@ class CountingMetric(DecisionMetric):
             return large_empty([self._num_cells], torch.int64, tables.device).copy_(tables[0])
         return tables.sum(0)
 
-    def _accuracy(self) -> Tensor:
-        """`[C]` accuracies."""
-        return self._confusion(only_totals=True).accuracy()
-
-    def _confusion(self, only_totals: bool = False) -> Confusion:
-        """All samples, both the counted and the recorded ones.
+    def _counted(self, only_totals: bool = False) -> Confusion | None:
+        """The samples that were counted, or None if there are none. The recorded ones are in `_samples`.
 
         With `only_totals`, it need not say what the mistakes were, which saves listing the cells of a large table.
         """
-        predicted, target = self._samples()
-        recorded = Confusion.of_samples(target, predicted, self.num_classes)
         if not self._column("table" if self._has_table else "pairs").shape[0] and not self._column("ranges").shape[0]:
-            return recorded
+            return None
         self._check_counted()
         if self._has_table and only_totals:
             tables = self._column("table").view(-1, self.num_classes, self.num_classes + 1)
             correct = tables[:, :, 1:].diagonal(dim1=1, dim2=2).sum(0)
-            return recorded.joined(Confusion.of_totals(correct, tables.sum(2).sum(0)))
+            return Confusion.of_totals(correct, tables.sum(2).sum(0))
         if self._has_table:
             table = self._summed_table()
             cells = where_true(table)
             images = take(table, cells)
         else:
             cells, images = self._column("pairs").unbind(1)
-        return recorded.joined(Confusion.of_cells(cells, images, self.num_classes))
+        return Confusion.of_cells(cells, images, self.num_classes)
 
     def _check_counted(self) -> None:
         if self._column("ids").shape[0]:

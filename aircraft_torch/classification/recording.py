@@ -37,6 +37,9 @@ class DecisionMetric(RecordingMetric):
     def update(self, preds: Tensor, target: Tensor, ids: Tensor | None = None) -> None:
         """Add a batch, without a host sync.
 
+        The exception is a metric with thousands of classes and no `ids`. To bound its memory on a GPU, it waits for
+        the device in at most one call for each million samples.
+
         Args:
             preds: `[N, C]` scores, where NaN and -inf are no score, or `[N]` classes, where -1 is unclassified.
             target: `[N]` true classes.

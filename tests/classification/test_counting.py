@@ -1,4 +1,4 @@
-"""`MeanClassAccuracy` on so many samples without ids that it counts them, and does not keep them."""
+"""The accuracy metrics on so many samples without ids that they count them, and do not keep them."""
 
 import pickle
 from collections import Counter
@@ -9,11 +9,12 @@ import torch
 from torchmetrics import MetricCollection
 from torchmetrics.wrappers import Running
 
-from aircraft_torch import InputError, MeanClassAccuracy
+from aircraft_torch import Hierarchy, HierarchyAccuracy, InputError, MeanClassAccuracy
+from aircraft_torch.classification import counting
 from aircraft_torch.classification.counting import MAX_TABLE_CLASSES
 from tests.cases import close
 from tests.conftest import leave_group
-from tests.released.write import FOLDER
+from tests.released.write import FOLDER, HIERARCHY
 
 MANY_CLASSES = MAX_TABLE_CLASSES + 1
 
@@ -107,6 +108,74 @@ def test_update_makes_no_host_sync(classes, options, pretend_cuda):
         metric.update(preds, target)
     assert pretend_cuda.syncs == 0, pretend_cuda.sync_sites
     assert classes == MANY_CLASSES or state_bytes(metric) < 1000
+
+
+@pytest.mark.parametrize("call", ["update", "forward"])
+def test_many_classes_on_a_gpu_are_counted_in_rare_calls(call, pretend_cuda, monkeypatch):
+    monkeypatch.setattr(counting, "_MIN_SAMPLES_PER_SYNC", 20_000)
+    metric = MeanClassAccuracy(MANY_CLASSES).to("cuda")
+    batches = [batch(seed, 5000, "cuda") for seed in range(9)]
+    syncs = []
+    for arguments in batches:
+        pretend_cuda.reset()
+        getattr(metric, call)(*arguments)
+        syncs.append(pretend_cuda.syncs)
+        assert state_bytes(metric) < 16 * 20_000
+    usual = 0 if call == "update" else syncs[0]
+    assert [number for number, count in enumerate(syncs) if count > usual] == [3, 7]
+    assert results(metric) == expected(batches)
+
+
+def hierarchy_of(variants):
+    names = {"variant": [f"v{number}" for number in range(variants)], "family": list("abc"), "manufacturer": list("MN")}
+    return Hierarchy(names, family_of=[number % 3 for number in range(variants)], manufacturer_of=[1, 0, 1])
+
+
+@pytest.mark.parametrize("variants", [7, MANY_CLASSES])
+def test_counted_hierarchy_levels_equal_plain_loops(variants, device, monkeypatch):
+    monkeypatch.setattr(counting, "_MIN_SAMPLES_PER_SYNC", 9000)
+    hierarchy = hierarchy_of(variants)
+    metric, other = (HierarchyAccuracy(hierarchy).to(device) for _ in range(2))
+    batches = [batch(seed, size, device) for seed, size in enumerate((5000, 5000, 9000, 9000, 30))]
+    metric(*batches[0])
+    metric(*batches[1])
+    for arguments in batches[2:]:
+        other.update(*arguments)
+    metric.merge_state(other)
+    assert state_bytes(metric) < 10_000
+    for level, score in metric.compute().items():
+        parents = torch.tensor([*hierarchy.parents("variant", level).tolist(), -1])  # -1 stays unclassified
+        coarse = [(parents[preds.cpu()], parents[target.cpu()]) for preds, target in batches]
+        assert score.item() == expected(coarse)[1]
+        assert metric.report(level).unclassified == sum(int((preds < 0).sum()) for preds, _ in coarse)
+
+
+def test_a_counted_hierarchy_breaks_ties_at_each_level_and_makes_no_host_sync(pretend_cuda):
+    metric = HierarchyAccuracy(hierarchy_of(7)).to("cuda")
+    scores = torch.tensor([0.0, 0, 1, 1, 1, 0, 0], device="cuda").expand(9000, -1)
+    target = torch.full((9000,), 3, device="cuda")
+    pretend_cuda.reset()
+    metric.update(scores, target)
+    assert pretend_cuda.syncs == 0, pretend_cuda.sync_sites
+    assert not metric.target
+    # The first of the equal variants is wrong, the first of their families is right, and the first maker is wrong.
+    assert [score.item() for score in metric.compute().values()] == [0, 1, 0]
+    metric.update(scores, target + 4)
+    with pytest.raises(InputError, match="the target 7 is out of range"):
+        metric.compute()
+
+
+def test_a_released_hierarchy_state_without_ids_loads_whole_and_is_then_counted():
+    states = torch.load(FOLDER / "metric_states.pt", weights_only=True)
+    state = states["hierarchy_accuracy"] | {"ids": []}
+    metric = HierarchyAccuracy(HIERARCHY)
+    metric.load_state_dict(state)
+    batches = [batch(0, 5000), batch(1, 5000)]
+    for arguments in batches:
+        metric.update(*arguments)
+    stored = torch.cat(state["predicted"])[:, 0], torch.cat(state["target"])
+    assert metric.compute()["variant"].item() == expected([stored, *batches])[1]
+    assert not metric.target
 
 
 @pytest.mark.parametrize("classes", [7, MANY_CLASSES])
