@@ -27,33 +27,49 @@ def highest_of_children(scores: Tensor, parents: Tensor, coarse_classes: int) ->
 
 
 def sum_of_children(scores: Tensor, parents: Tensor, coarse_classes: int) -> Tensor:
-    """As `highest_of_children`, but each class takes the sum of its children's scores."""
+    """As `highest_of_children`, but each class takes the sum of its children's scores. The host reads `parents`."""
     scores = without_nan(scores)
+    on_device = send(parents.tolist(), scores.device)
     sums = _add_up(_widened(scores).masked_fill(scores.isneginf(), 0), parents, coarse_classes)
-    is_unscored = highest_of_children(scores.detach(), parents, coarse_classes).isneginf()
+    is_unscored = highest_of_children(scores.detach(), on_device, coarse_classes).isneginf()
     return sums.masked_fill(is_unscored, -torch.inf).to(scores.dtype)
 
 
 def logsumexp_of_children(scores: Tensor, parents: Tensor, coarse_classes: int) -> Tensor:
-    """As `highest_of_children`, but each class takes the logarithm of the sum of its children's exponentials."""
+    """As `sum_of_children`, but each class takes the logarithm of the sum of its children's exponentials."""
     scores = without_nan(scores)
-    highest = _widened(highest_of_children(scores.detach(), parents, coarse_classes))
+    on_device = send(parents.tolist(), scores.device)
+    highest = _widened(highest_of_children(scores.detach(), on_device, coarse_classes))
     is_unscored = highest.isneginf()
     shift = highest.nan_to_num(posinf=0, neginf=0)  # each class has its own, so that no sum overflows or becomes 0
-    sums = _add_up((_widened(scores) - shift.index_select(-1, parents)).exp(), parents, coarse_classes)
+    sums = _add_up((_widened(scores) - shift.index_select(-1, on_device)).exp(), parents, coarse_classes)
     logarithms = sums.masked_fill(is_unscored, 1).log() + shift  # the gradient of log(0) would spread NaN
     return logarithms.masked_fill(is_unscored, -torch.inf).to(scores.dtype)
 
 
 def _add_up(values: Tensor, parents: Tensor, coarse_classes: int) -> Tensor:
-    return values.new_zeros(*values.shape[:-1], coarse_classes).index_add(-1, parents, values)
+    """The sum of each class's children, which is the same to the last bit in every call."""
+    rows = values.shape[:-1]
+    if values.is_cpu:
+        return values.new_zeros(*rows, coarse_classes).index_add(-1, parents.cpu(), values)
+    # On a GPU, `index_add` adds in the order in which its threads arrive. So each child gets a slot of its own in a
+    # table of zeros with a column for each parent, and the columns are summed. On the CPU that is slower.
+    children = [0] * coarse_classes
+    slots = []
+    for parent in parents.tolist():
+        slots.append(children[parent] * coarse_classes + parent)
+        children[parent] += 1
+    most_children = max(children)
+    table = values.new_zeros(*rows, most_children * coarse_classes).index_copy_(-1, send(slots, values.device), values)
+    return table.unflatten(-1, (most_children, coarse_classes)).sum(-2)
 
 
 def _widened(scores: Tensor) -> Tensor:
     return scores.to(torch.promote_types(scores.dtype, torch.float32))
 
 
-_REDUCTIONS = {"max": highest_of_children, "sum": sum_of_children, "logsumexp": logsumexp_of_children}
+_SUMS = {"sum": sum_of_children, "logsumexp": logsumexp_of_children}
+_REDUCTIONS = ("max", *_SUMS)
 
 
 def without_nan(scores: Tensor) -> Tensor:
@@ -130,7 +146,10 @@ class Hierarchy:
         parents = self.parents(fine, coarse)
         if scores.shape[-1:] != parents.shape:
             raise InputError(f"scores need {len(parents)} columns, one for each {fine}, not shape {list(scores.shape)}")
-        return _REDUCTIONS[reduce](scores, send(parents.tolist(), scores.device), len(self._classes[coarse]))
+        coarse_classes = len(self._classes[coarse])
+        if reduce == "max":
+            return highest_of_children(scores, send(parents.tolist(), scores.device), coarse_classes)
+        return _SUMS[reduce](scores, parents, coarse_classes)
 
     def order(self, level: str) -> list[int]:
         """The classes of a hierarchy level, with those of one manufacturer, and then of one family, side by side."""

@@ -4,6 +4,7 @@ import re
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 from aircraft_torch import Hierarchy, InputError
 from aircraft_torch.datasets.annotations import Annotations
@@ -48,6 +49,25 @@ def test_rolled_up_logits_give_the_summed_probabilities(dtype, device):
     summed = HIERARCHY.roll_up(logits.softmax(1), "variant", "family", "sum")
     assert rolled.dtype == summed.dtype == dtype
     torch.testing.assert_close(rolled.softmax(1).cpu(), summed.cpu(), atol=16 * torch.finfo(dtype).eps, rtol=0)
+
+
+class WithoutAtomicSums(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        assert not function.__name__.startswith(("index_add", "scatter_add"))
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("reduce", ["sum", "logsumexp"])
+def test_sums_on_a_gpu_repeat_to_the_last_bit(reduce, cuda):
+    names = {"variant": list(map(str, range(100))), "family": list("WXYZ"), "manufacturer": ["M"]}
+    hierarchy = Hierarchy(names, family_of=[0] * 60 + [3, 1] * 20, manufacturer_of=[0] * 4)  # Y has no variant
+    scores = torch.randn(500, 100, generator=torch.Generator().manual_seed(0))
+    on_gpu = scores.to(cuda)
+    with WithoutAtomicSums():
+        first, *others = (hierarchy.roll_up(on_gpu, "variant", "family", reduce) for _ in range(5))
+    assert all(torch.equal(first, other) for other in others)
+    expected = hierarchy.roll_up(scores.double(), "variant", "family", reduce)
+    torch.testing.assert_close(first.cpu().double(), expected, atol=1e-4, rtol=0)
 
 
 def test_an_unknown_reduction_is_refused():
