@@ -1,6 +1,6 @@
 """Score any classifier, or its matrix of scores, on FGVC-Aircraft."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,24 @@ def evaluate_classifier(
         raise InputError(f"the model must be callable, or without pixels its [N, C] scores, not {type(model).__name__}")
     if not isinstance(batch_size, int) or batch_size < 1:
         raise InputError(f"batch_size must be a positive integer, not {batch_size!r}")
+    return run_classifier(model, dataset, areas, None, batch_size, num_workers, device, progress)
+
+
+def run_classifier(
+    model: Callable[[Any], Any],
+    dataset: Dataset[Any],
+    areas: Sequence[int],
+    full_size_scores: Tensor | None = None,
+    batch_size: int = 32,
+    num_workers: int = 0,
+    device: torch.device | str | None = None,
+    progress: bool = True,
+) -> ClassificationReport:
+    """`evaluate_classifier` for checked arguments.
+
+    If the `[N, C]` `full_size_scores` are known already, the model is called only for the `areas`, which cannot then
+    be empty.
+    """
     images = DatasetImages.of(dataset)
     annotations = images.aircraft.annotations
     level = images.aircraft.annotation_level
@@ -68,12 +86,15 @@ def evaluate_classifier(
     scored_level = level
     with evaluating(model, device), torch.no_grad():
         for versions, is_smaller in tqdm(loader, "Classifying", unit="batch", disable=not progress):
-            scores = torch.stack([_call(model, _placed(batch, device, dtype), len(is_smaller)) for batch in versions])
+            shown = versions if full_size_scores is None else versions[:-1]
+            scores = torch.stack([_call(model, _placed(batch, device, dtype), len(is_smaller)) for batch in shown])
             if not batches:  # a model with other classes fails now, and not after the whole dataset
                 scored_level = find_scored_level(annotations, level, scores.shape[-1])
             batches.append(scores)
             already_smaller += is_smaller.sum(0)
     scores = torch.cat(batches, dim=1).cpu()
+    if full_size_scores is not None:
+        scores = torch.cat([scores, full_size_scores[None].to(scores)])
 
     split = images.aircraft.split
     crop_to_box = images.aircraft.framing.crop_to_box

@@ -135,7 +135,8 @@ class _Run:
         if self.pixels and is_whole:
             network = self.model.network.float()
             device = self.trainer.strategy.root_device
-            reduced = evaluate_network(network, self.model.about, self.data.root, "test", self.pixels, device)
+            scores = self.model.test_scores
+            reduced = evaluate_network(network, self.model.about, self.data.root, "test", self.pixels, device, scores)
             report.by_pixels = reduced.by_pixels
 
         used = versions("lightning", "timm")

@@ -10,6 +10,8 @@ from aircraft_torch import Predictor, evaluate_triplet_file
 from aircraft_torch.cli.main import main
 from aircraft_torch.datasets.hierarchy import LEVELS
 from aircraft_torch.training import data
+from aircraft_torch.training.evaluation import ImageClassifier
+from aircraft_torch.training.run import train
 from tests.released.write import FOLDER
 from tests.training.test_run import tiny
 
@@ -42,6 +44,23 @@ def test_json_and_the_page(checkpoint, demo, tmp_path, cli):
     assert [row["pixels"] for row in printed["by_pixels"]] == [1024, 16]
     assert all(row.keys() >= {*LEVELS} for row in printed["by_pixels"])
     assert "Accuracy by pixel count" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_run_with_pixels_scores_the_full_size_images_once(demo, tmp_path, monkeypatch):
+    batch_sizes = []
+    forward = ImageClassifier.forward
+
+    def counting_forward(self, images):
+        batch_sizes.append(len(images))
+        return forward(self, images)
+
+    monkeypatch.setattr(ImageClassifier, "forward", counting_forward)
+    _, *arguments = tiny(demo, "--out", tmp_path, "--pixels", 1024, 16)
+    report = train(arguments)
+    assert sum(batch_sizes) == 2 * len(report.scores)  # once for each area
+    assert report.by_pixels.table()[-1]["variant"] == pytest.approx(report.mean_class_accuracy)
+    again = Predictor(tmp_path / "last.ckpt").evaluate(demo, "test", [1024, 16])
+    assert repr(report.by_pixels) == repr(again.by_pixels)
 
 
 def test_the_demo_shows_the_pixel_curve_and_needs_no_root(demo, tmp_path, cli, monkeypatch):
