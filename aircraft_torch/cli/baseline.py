@@ -12,6 +12,7 @@ from typing import Any
 
 import aircraft_torch
 from aircraft_torch.cli.destinations import check_page
+from aircraft_torch.datasets.splits import SPLITS
 from aircraft_torch.errors import InputError, needs_extra
 from aircraft_torch.rendering.table import Table, printable
 
@@ -52,8 +53,7 @@ def _add_test(commands: Any) -> None:
     test = commands.add_parser("test", help=summary, description=summary)
     _add_checkpoint_options(test)
     test.add_argument("--root", help="the dataset's folder; only a checkpoint of the demo needs none")
-    splits = ("train", "val", "trainval", "test")
-    test.add_argument("--split", default="test", choices=splits, help="the split to score (default: %(default)s)")
+    test.add_argument("--split", default="test", choices=SPLITS, help="the split to score (default: %(default)s)")
     test.add_argument(
         "--pixels",
         type=int,

@@ -1,25 +1,20 @@
 """What `aircraft-torch map` prints and writes, for one model and for several."""
 
 import argparse
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from aircraft_torch.detection.report.comparison import Comparison, compare_reports
 from aircraft_torch.detection.report.report import DetectionReport
+from aircraft_torch.detection.report.table_cache import keep_tables
 from aircraft_torch.rendering.stacking import merge_lines, stack_tables
 from aircraft_torch.rendering.table import Table, plain
 
 # What `--explain` adds to JSON, where length does not matter.
 _EXPLANATION = ("recall_by_size", "smallest_size", "causes", "gains", "errors", "worst_images", "at_score", "best_f1")
 _MOST_SUMMARY_ROWS = 25  # beside an explanation; the summary of VOC or DOTA has a row for each class
-
-
-def _keep_tables(results: Iterable[DetectionReport | Comparison]) -> None:
-    """The files, the plots, the page and the printed text need many of the same tables."""
-    for result in results:
-        result._table_cache.is_on = True
 
 
 class _MapResults:
@@ -44,7 +39,7 @@ class OneModel(_MapResults):
         self.baseline = baseline
         self.slices = {} if options.by is None else report.by(options.by)
         self._baseline_names = [] if baseline is None else ["comparison"]
-        _keep_tables([report, *self.slices.values()])
+        keep_tables([report, *self.slices.values()])
 
     @cached_property
     def _side_by_side(self) -> Comparison:
@@ -52,7 +47,7 @@ class OneModel(_MapResults):
         while whole_name in self.slices:  # a field may have that very value
             whole_name = f"({whole_name})"
         comparison = compare_reports({whole_name: self.report, **self.slices}, self.options.by)
-        _keep_tables([comparison])
+        keep_tables([comparison])
         return comparison
 
     def _slice_table(self) -> dict[str, Table]:
@@ -117,7 +112,7 @@ class ManyModels(_MapResults):
         self.comparison = compare_reports(reports)
         self.slices = {} if options.by is None else self.comparison.by(options.by)
         for comparison in (self.comparison, *self.slices.values()):
-            _keep_tables([comparison, *comparison.reports.values()])
+            keep_tables([comparison, *comparison.reports.values()])
 
     @cached_property
     def _slices_of_each_model(self) -> dict[str, Comparison]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import aircraft_torch
 from aircraft_torch.cli.output import add_output_options, check_output, emit
+from aircraft_torch.datasets.splits import SPLITS
 from aircraft_torch.rendering.table import Table, plain
 
 
@@ -19,8 +20,7 @@ def add_commands(commands: Any) -> None:
         help="triplets in a CSV, TSV or space-separated file, or an [images, classes] matrix in a .npy file",
     )
     parser.add_argument("--root", required=True, help="the dataset's folder; only the annotation files are needed")
-    splits = ("train", "val", "trainval", "test")
-    parser.add_argument("--split", default="test", choices=splits, help="the split to score (default: %(default)s)")
+    parser.add_argument("--split", default="test", choices=SPLITS, help="the split to score (default: %(default)s)")
     parser.add_argument(
         "--level",
         default="variant",

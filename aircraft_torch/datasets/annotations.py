@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 
 from aircraft_torch.datasets.hierarchy import LEVELS, Hierarchy, check_level
+from aircraft_torch.datasets.splits import SPLITS
 from aircraft_torch.errors import InputError, MissingDataError
 from aircraft_torch.utils.files import MAX_SMALL_FILE_BYTES, PathLike, read_text, write_text
 from aircraft_torch.utils.names import Lookup
 
 ARCHIVE_FOLDER = "fgvc-aircraft-2013b"
-SPLITS = ("train", "val", "trainval", "test")
 CLASS_FILES = {"variant": "variants.txt", "family": "families.txt", "manufacturer": "manufacturers.txt"}
 BANNER_ROWS = 20
 SYNTHETIC_MARK = "SYNTHETIC.txt"

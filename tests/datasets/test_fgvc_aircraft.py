@@ -12,8 +12,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from aircraft_torch import DatasetError, FGVCAircraft, InputError, collate_detection
-from aircraft_torch.datasets.annotations import SPLITS
 from aircraft_torch.datasets.hierarchy import LEVELS
+from aircraft_torch.datasets.splits import SPLITS
 
 
 def has_magenta(image):

@@ -8,7 +8,7 @@ from typing import Any
 from aircraft_torch.detection.protocol import FREQUENCIES
 from aircraft_torch.detection.report.report import DetectionReport
 from aircraft_torch.detection.report.smallest_size import SizeRecall
-from aircraft_torch.detection.report.table_cache import TableCache
+from aircraft_torch.detection.report.table_cache import HasTableCache
 from aircraft_torch.errors import InputError
 from aircraft_torch.rendering.progress import with_progress
 from aircraft_torch.rendering.stacking import merge_lines, merge_sentences, shared_lines, stack_tables
@@ -54,7 +54,7 @@ def _have_same_objects(one: DetectionReport, other: DetectionReport) -> bool:
     return counts[0] == counts[1] and one._data.has_same_ground_truth(other._data)
 
 
-class Comparison:
+class Comparison(HasTableCache):
     """Tables, plots and a page with a row or a colour for each report. `compare_reports` makes one.
 
     `recall` defines the smallest size. `score` is the confidence threshold, by default each report's own best.
@@ -70,7 +70,6 @@ class Comparison:
         self.field = field
         self._kind = "model" if field is None else "slice"
         self._first = next(iter(self.reports.values()))
-        self._table_cache = TableCache()
 
     def __repr__(self) -> str:
         return repr(self.table())

@@ -24,7 +24,7 @@ from aircraft_torch.detection.report.crops import Cropper, ReadImage
 from aircraft_torch.detection.report.exports import confusion_table, pr_curve_table
 from aircraft_torch.detection.report.scores import ScoreTables
 from aircraft_torch.detection.report.smallest_size import SizeRecall, smallest_sizes
-from aircraft_torch.detection.report.table_cache import TableCache
+from aircraft_torch.detection.report.table_cache import HasTableCache
 from aircraft_torch.errors import InputError
 from aircraft_torch.rendering.page import Page
 from aircraft_torch.rendering.progress import with_progress
@@ -34,7 +34,7 @@ from aircraft_torch.utils.files import PathLike
 _CLASSES_EXPLAINED = 8
 
 
-class DetectionReport(ScoreTables):
+class DetectionReport(ScoreTables, HasTableCache):
     """Tables and plots of a detection result. `PixelLevelMAP.report()` and the `evaluate_*` functions make one.
 
     Counts are at the first IoU threshold. Tables by size level end with the row `all`. An argument `score` is a
@@ -205,10 +205,6 @@ class DetectionReport(ScoreTables):
         return self._with_input_size(pr_curve_table(self.matches, self.class_names))
 
     # Everything at once. Plots are imported late, since matplotlib is optional.
-
-    @cached_property
-    def _table_cache(self) -> TableCache:
-        return TableCache()
 
     def tables(
         self,

@@ -1,7 +1,8 @@
 """Build a table once for several outputs, such as CSV files, plots and a page."""
 
+from collections.abc import Iterable
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from aircraft_torch.rendering.table import Table
@@ -22,3 +23,17 @@ class TableCache:
         if key not in self._tables:
             self._tables[key] = build()
         return copy(self._tables[key])
+
+
+class HasTableCache:
+    """The base of the results whose tables `keep_tables` can keep."""
+
+    @cached_property
+    def _table_cache(self) -> TableCache:
+        return TableCache()
+
+
+def keep_tables(results: Iterable[HasTableCache]) -> None:
+    """From now on, build each table of these results once. The caller must not rename their classes or edit rows."""
+    for result in results:
+        result._table_cache.is_on = True
