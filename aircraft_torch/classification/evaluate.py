@@ -12,9 +12,9 @@ from aircraft_torch.classification.triplet_files import read_triplets
 from aircraft_torch.datasets.annotations import Annotations
 from aircraft_torch.datasets.hierarchy import LEVELS, check_level, without_nan
 from aircraft_torch.errors import InputError
+from aircraft_torch.utils.columns import factorise
 from aircraft_torch.utils.files import PathLike
 from aircraft_torch.utils.names import Lookup, loose_image_name
-from aircraft_torch.utils.text_table import factorise
 
 _OTHER_SPLIT = -1
 Where = Callable[[int], str]  # names a row in an error message

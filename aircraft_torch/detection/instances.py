@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -213,7 +212,7 @@ class DetectionSet:
     class_fields: Mapping[str, Mapping[int, Any]] = field(default_factory=dict)
     parent_images: Sequence[int] | None = None
     area_scale: Tensor | None = None
-    image_paths: Mapping[int, Path] = field(default_factory=dict)
+    image_paths: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def images(self) -> int:

@@ -27,7 +27,7 @@ _UNREADABLE = {
 }
 
 
-def is_gzip(path: Path) -> bool:
+def is_gzip(path: PathLike) -> bool:
     """Whether a file's name says that it is compressed with gzip."""
     return str(path).lower().endswith(GZIP)
 
@@ -89,9 +89,14 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     if problem := _UNREADABLE.get(split_name(path.name)[1]):
         raise InputError(f"{path} {problem}")
     try:
-        text = read_bytes(path, limit).removeprefix(codecs.BOM_UTF8).decode()
+        return decode_text(read_bytes(path, limit))
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (see byte {error.start}): save it as UTF-8") from None
+
+
+def decode_text(content: bytes) -> str:
+    """`read_text` for a file that has been read."""
+    text = content.removeprefix(codecs.BOM_UTF8).decode()
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return unicodedata.normalize("NFC", text)
@@ -105,42 +110,6 @@ def check_size(path: Path, limit: int) -> None:
 def _check_length(path: Path, size: int, limit: int) -> None:
     if size > limit:
         raise LimitError(f"{path} holds {size:,} bytes, past the limit of {limit:,}")
-
-
-def files_in(folder: Path, suffixes: tuple[str, ...], skip: PathLike | None = None) -> list[Path]:
-    """The files with one of some suffixes in any letter case, at any depth, in order of folder and stem.
-
-    Hidden files and folders, `__MACOSX` and the subfolder `skip` are skipped.
-    """
-    return _walk(folder, suffixes, set() if skip is None else {Path(skip).resolve()})
-
-
-def _walk(folder: Path, suffixes: tuple[str, ...], excluded: set[Path]) -> list[Path]:
-    """Links to folders are followed. `excluded` holds the folders above, so that a link cannot loop."""
-    excluded = excluded | {folder.resolve()}
-    names = []
-    subfolders = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            name = entry.name
-            if name.startswith(".") or name == "__MACOSX":
-                continue
-            if entry.is_dir():
-                subfolders.append(name)
-            elif name.lower().endswith(suffixes):
-                names.append(name)
-    names.sort()  # files with one stem keep this order
-    names.sort(key=lambda name: split_name(name)[0])
-    files = [folder / name for name in names]
-    for name in sorted(subfolders):
-        if (folder / name).resolve() not in excluded:
-            files += _walk(folder / name, suffixes, excluded)
-    return files
-
-
-def name_in(folder: Path, file: Path) -> str:
-    """A file's path from a folder above it, with forward slashes. If both are the same file, its name."""
-    return "/".join(file.parts[len(folder.parts) :]) or file.name
 
 
 @contextmanager

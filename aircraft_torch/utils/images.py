@@ -64,7 +64,7 @@ def _stored_size(file: Image.Image) -> tuple[int, int]:
     return file.size
 
 
-def upright_size(path: Path) -> tuple[int, int]:
+def upright_size(path: Path | str) -> tuple[int, int]:
     """Width and height as a viewer shows the image, which is what normalised boxes refer to."""
     with image_errors(path), Image.open(path) as file:
         width, height = _stored_size(file)

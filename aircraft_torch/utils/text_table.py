@@ -2,38 +2,24 @@
 
 import csv
 import re
-import warnings
-from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
-from itertools import count, dropwhile
-from operator import itemgetter, methodcaller
+from collections.abc import Collection, Mapping, Sequence
+from itertools import dropwhile
+from operator import itemgetter
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from aircraft_torch.errors import InputError
+from aircraft_torch.utils.columns import Columns
 from aircraft_torch.utils.files import read_text
 from aircraft_torch.utils.names import IMAGE_SUFFIXES
 
-Key = TypeVar("Key", bound=Hashable)
-
 _STARTS_A_NUMBER = re.compile(r"\s*['\"]?[-+]?[.,]?[0-9]")
 _LOOSE_COMMA = re.compile(r"(?<![0-9]),|,(?![0-9])")
-_THOUSANDS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*")
 _COMMENT = re.compile(r"#(\s|#|$)")  # needs a space, since #2.jpg is a name
 _WORD = re.compile(r'"[^"]*"|\S+')
 _FIRST_ROWS = 50  # among which a header is looked for
-
-
-def factorise(values: Sequence[Key]) -> tuple[list[Key], NDArray[np.int64]]:
-    """The distinct values in order of first sight, and each value's position among them."""
-    codes: dict[Key, int] = defaultdict(count().__next__)
-    positions = np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
-    return list(codes), positions
+_BLOCK_ROWS = 1 << 14
 
 
 def is_number(cell: str) -> bool:
@@ -58,80 +44,6 @@ def meaning(cell: str, words: Mapping[str, str]) -> str:
     if word in ("pred", "predicted", "prediction"):
         return words.get("class", "")
     return words.get(re.sub(r"^(pred(icted|iction)?|b?box)", "", word), "")
-
-
-@dataclass
-class Columns:
-    """A file's cells by column name, with the line of each row. Those in `parsed` are numbers already."""
-
-    path: Path
-    lines: Sequence[int]
-    cells: dict[str, list[str]]
-    parsed: dict[str, NDArray[np.float64]] = field(default_factory=dict)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.cells or name in self.parsed
-
-    def error(self, row: int, message: str) -> InputError:
-        """An error that names a row's line."""
-        return InputError(f"{self.path}, line {self.lines[row]}: {message}")
-
-    def numbers(self, *names: str) -> NDArray[np.float64]:
-        """`[columns, rows]` at full precision. Decimal commas are read if they cannot be separators of thousands."""
-        if not self.parsed:
-            return self._parse(names)
-        others = [name for name in names if name not in self.parsed]
-        columns = self.parsed | dict(zip(others, self._parse(others), strict=True))
-        return np.array([columns[name] for name in names])
-
-    def _parse(self, names: Sequence[str]) -> NDArray[np.float64]:
-        columns = [self.cells[name] for name in names]
-        try:
-            return np.array([list(map(float, column)) for column in columns], np.float64)
-        except ValueError:
-            cells = [(row, name, cell) for name in names for row, cell in enumerate(self.cells[name])]
-        values = []
-        for row, name, cell in cells:
-            try:
-                values.append(float(cell.replace(",", ".")))
-            except ValueError:
-                raise self.error(row, f"the {name} {cell[:80]!r} is not a plain number") from None
-        commas = [(row, cell) for row, _, cell in cells if "," in cell]
-        if any("." in cell for _, _, cell in cells) or all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
-            row, cell = commas[0]
-            raise self.error(
-                row, f"the comma in {cell!r} may mark decimals or thousands: write numbers with points only"
-            )
-        return np.array(values).reshape(len(names), -1)
-
-
-def parse_plain(
-    path: Path, lines: Iterable[str], separator: str | None, names: Sequence[str], numeric: Collection[str]
-) -> Columns | None:
-    """Split lines with NumPy's parser, which makes no Python object for a row or a number.
-
-    The result is None unless each line has a cell for every name, and a finite number in the `numeric` columns. Blank
-    lines are skipped, and the rows are numbered from 1. Columns that are named "" are skipped.
-    """
-    named = {name: place for place, name in enumerate(names) if name}
-    if len(named) < len(names) - names.count(""):
-        return None
-    row_type = np.dtype([("", np.float64 if name in numeric else object if name else "U1") for name in names])
-    strip = cache(methodcaller("lstrip", " "))  # equal cells then share one string
-    converters: dict[int | str, Callable[[str], str]] = {named[name]: strip for name in named if name not in numeric}
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # about a text without rows
-            rows = np.loadtxt(
-                lines, row_type, comments=None, delimiter=separator, converters=converters, ndmin=1, encoding=None
-            )
-    except ValueError:
-        return None
-    parsed = {name: rows[f"f{place}"] for name, place in named.items() if name in numeric}
-    if not all(np.isfinite(column).all() for column in parsed.values()):
-        return None
-    cells = {name: rows[f"f{place}"].tolist() for name, place in named.items() if name not in numeric}
-    return Columns(path, range(1, len(rows) + 1), cells, parsed)
 
 
 class TextTable:
@@ -248,7 +160,11 @@ class TextTable:
         """A quicker way than `columns` through a long table, if `parse_plain` can read it. Otherwise None."""
         if self._rows is not None:
             return None
-        found = parse_plain(self.path, self._text, self._separator, names, numeric)
+        from aircraft_torch.utils.plain_rows import parse_plain  # it imports pyarrow
+
+        starts = range(0, len(self._text), _BLOCK_ROWS)
+        blocks = ["\n".join(self._text[start : start + _BLOCK_ROWS]).encode() for start in starts]
+        found = parse_plain(self.path, blocks, self._separator, names, numeric)
         if found is None or len(found.lines) != len(self.lines):
             return None
         found.lines = self.lines

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from aircraft_torch.detection.formats.readers.table_fields import read_fields_of_sizes
 from aircraft_torch.detection.formats.records import ImageInfo, Records
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.files import name_in
+from aircraft_torch.utils.folders import name_in
 
 
 @dataclass
@@ -68,8 +68,12 @@ class FileFields:
     def _folder(self, image: ImageInfo) -> str | None:
         """The subfolder in the image's name, or else that of its file, or else that in the table of sizes."""
         file_name = None
-        if image.path is not None and self.images_folder is not None and image.path.is_relative_to(self.images_folder):
-            file_name = name_in(self.images_folder, image.path)
+        if (
+            image.path is not None
+            and self.images_folder is not None
+            and Path(image.path).is_relative_to(self.images_folder)
+        ):
+            file_name = name_in(self.images_folder, Path(image.path))
         names = filter(None, [image.name, file_name, image.name_in_table])
         folders = (name.replace("\\", "/").removeprefix("./").rpartition("/")[0] for name in names)
         return next(filter(None, folders), None)

@@ -22,10 +22,11 @@ from aircraft_torch.detection.formats.shapes import rotated_boxes, upright_boxes
 from aircraft_torch.detection.formats.source import MAP_VALUES, Source
 from aircraft_torch.detection.instances import Instances
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.files import PathLike, name_in
+from aircraft_torch.utils.columns import factorise
+from aircraft_torch.utils.files import PathLike
+from aircraft_torch.utils.folders import name_in
 from aircraft_torch.utils.images import read_image, read_map, upright_size
 from aircraft_torch.utils.names import loose_name
-from aircraft_torch.utils.text_table import factorise
 
 
 class GroundTruth:
@@ -218,7 +219,7 @@ class GroundTruth:
         """An image in RGB, or None if it has no file. Normalised boxes refer to the image as EXIF turns it."""
         path = self.images[index].path
         size = self.size_of(index)
-        return None if path is None or size is None else read_image(path, size, upright=self.records.normalised)
+        return None if path is None or size is None else read_image(Path(path), size, upright=self.records.normalised)
 
     def map_path(self, index: int) -> Path | None:
         """An image's map. None if there are no maps, or if the image has neither a map nor objects."""

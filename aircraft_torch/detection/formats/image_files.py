@@ -7,14 +7,15 @@ from pathlib import Path, PurePosixPath
 
 from aircraft_torch.detection.formats.records import ImageInfo, Records
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.files import PathLike, files_in, name_in
+from aircraft_torch.utils.files import PathLike
+from aircraft_torch.utils.folders import files_in, name_in
 from aircraft_torch.utils.images import read_sizes
 from aircraft_torch.utils.names import IMAGE_SUFFIXES, ImageLookup, file_stem, image_key
 
 
-def add_split_images(records: Records, files: Mapping[str, Path], use_files: bool) -> None:
+def add_split_images(records: Records, files: Mapping[str, str], use_files: bool) -> None:
     """Add the background images of a YOLO split, and set `path` unless another folder of images was given."""
-    if any(file.suffix == ".txt" for file in files.values()):  # the images are not on this disk
+    if any(file.endswith(".txt") for file in files.values()):  # the images are not on this disk
         return
     labelled = set(map(str, records.images))
     records.images += [ImageInfo(name) for name in files if name not in labelled]
@@ -31,11 +32,12 @@ def find_sizes(records: Records, table: Path) -> None:
 
 def find_images(records: Records, folder: Path, maps_folder: PathLike | None) -> None:
     """Set `path` for the images that a folder holds."""
-    entries = [ImageInfo(name_in(folder, path), path=path) for path in files_in(folder, IMAGE_SUFFIXES, maps_folder)]
+    files = files_in(folder, IMAGE_SUFFIXES, maps_folder)
+    entries = [ImageInfo(name, path=path) for name, path in zip(files.names, files.paths(), strict=True)]
     _join(records, entries, folder, str(folder.resolve()))
     for image in records.images:
         if image.path is None and (folder / str(image)).is_file():  # such as a path that leads out of the folder
-            image.path = folder / str(image)
+            image.path = (folder / str(image)).as_posix()
 
 
 def _join(records: Records, entries: list[ImageInfo], source: Path, root: str) -> None:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from aircraft_torch.detection.formats.records import ImageInfo
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.files import PathLike, files_in, read_text
+from aircraft_torch.utils.files import PathLike, read_text
+from aircraft_torch.utils.folders import files_in
 from aircraft_torch.utils.names import IMAGE_SUFFIXES, ImageLookup, Lookup, names_or_numbers
 
 

@@ -10,14 +10,15 @@ from aircraft_torch.detection.formats.records import ReadRequest, Records
 from aircraft_torch.detection.formats.registry import CLASS_LIST, FORMATS, Format, choose_format
 from aircraft_torch.detection.formats.source import Source
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.files import GZIP, files_in
+from aircraft_torch.utils.files import GZIP
+from aircraft_torch.utils.folders import FileList, files_in
 
 
 def read_records(
     source: Source,
     side: str,
     known_names: Collection[str] = (),
-    among: list[Path] | None = None,
+    among: FileList | None = None,
     needs_masks: bool = False,
     needs_fields: bool = False,
 ) -> Records:
@@ -28,7 +29,7 @@ def read_records(
         path = Path("the ground truth" if side == "truth" else "the list of results")
         content = as_file_content(source.path, side)
         format_ = FORMATS["coco"]
-        files = [path]
+        files = FileList.of_file(path)
     else:
         path = Path(source.path)
         content = None
@@ -59,7 +60,7 @@ def read_records(
     return records
 
 
-def _find_files(source: Source, side: str, among: list[Path] | None) -> tuple[Format, list[Path]]:
+def _find_files(source: Source, side: str, among: FileList | None) -> tuple[Format, FileList]:
     path = Path(source.path)
     if not path.exists():
         raise InputError(f"{path} does not exist")

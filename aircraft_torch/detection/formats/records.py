@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from aircraft_torch.detection.formats.source import Source
 from aircraft_torch.errors import InputError
+from aircraft_torch.utils.folders import FileList
 from aircraft_torch.utils.names import Lookup
 
 
@@ -21,7 +22,7 @@ class ReadRequest(NamedTuple):
 
     source: Source
     path: Path
-    files: list[Path]  # `path` itself, or the files of the format inside it
+    files: FileList  # `path` itself, or the files of the format inside it
     side: str  # "truth" or "prediction", as in the names of the options
     known_names: Collection[str]  # class names, which may hold spaces and numbers
     content: bytes | None = None  # COCO JSON that is in memory; `path` then only names it in messages
@@ -51,14 +52,14 @@ class Conventions(NamedTuple):
     map_values: str = "position"  # the default of --map-values
 
 
-@dataclass
+@dataclass(slots=True)
 class ImageInfo:
     """What is known about an image. Each format gives a different part of it."""
 
     name: str | None = None
     id: int | str | None = None
     size: tuple[int, int] | None = None  # width, height
-    path: Path | None = None  # in the folder of --images
+    path: str | None = None  # in the folder of --images; see `FileList` on why it is no `Path`
     name_in_table: str | None = None  # of --sizes
     map_name: str | None = None
     map_paths: tuple[Path, ...] = ()  # the files that could be its map

@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from itertools import compress, islice, pairwise
+from itertools import compress, filterfalse, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from aircraft_torch.detection.formats.source import Source
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.files import GZIP, files_in, is_gzip, read_start, split_name, without_gzip
+from aircraft_torch.utils.files import GZIP, read_start, split_name, without_gzip
+from aircraft_torch.utils.folders import FileList, files_in
 
 CLASS_LIST = "classes.txt"  # labelImg writes it into the folder of labels
 JSON_LINES = (".jsonl", ".ndjson")
@@ -41,16 +42,16 @@ class Format(NamedTuple):
     prefix: str = ""  # starts the names of the files
     companions: tuple[str, ...] = ()  # the names of other files that its tool keeps in the same folder
 
-    def recognises(self, files: list[Path], suffixes: list[str]) -> bool:
+    def recognises(self, files: FileList, suffixes: list[str]) -> bool:
         """Whether the files that have its suffixes look like this format. `suffixes` holds that of each file."""
         if not self.signature:
             return True
         has_prefix = re.compile(self.prefix).match
-        with_suffix = compress(files, map(self.suffixes.__contains__, suffixes))
-        own = (file for file in with_suffix if has_prefix(file.name))
+        with_suffix = compress(files.names, map(self.suffixes.__contains__, suffixes))
+        own = (files.folder / name for name in with_suffix if has_prefix(_own_name(name)))
         starts = list(islice(filter(None, map(read_start, own)), _SAMPLED_FILES))
         if not starts and self.prefix:  # empty files can only go by their names
-            return all(has_prefix(file.name) for file in files)
+            return all(has_prefix(_own_name(name)) for name in files.names)
         return any(re.search(self.signature, start) for start in starts)
 
 
@@ -75,7 +76,7 @@ FORMATS = {
 _RESULTS_OF = {"voc": "voc-results", "dota": "dota-results"}  # what a benchmark's name means for predictions
 
 
-def choose_format(source: Source, side: str, among: list[Path] | None = None) -> tuple[Format, list[Path]]:
+def choose_format(source: Source, side: str, among: FileList | None = None) -> tuple[Format, FileList]:
     """The format of a source, and the files to read. Of a folder, only the files in `among` count, if it is given."""
     path = Path(source.path)
     if source.format not in (None, *FORMATS):
@@ -86,44 +87,58 @@ def choose_format(source: Source, side: str, among: list[Path] | None = None) ->
         raise InputError(f"the format {source.format} has fixed columns: leave out --{side}-columns or --{side}-format")
     is_folder = path.is_dir()
     candidates = [default] if name or (source.columns and is_folder) else list(FORMATS.values())
-    files = [path]
+    files = FileList.of_file(path)
     if is_folder:
         candidates = [format_ for format_ in candidates if format_.reads_folders]
         files = _files_in_folder(path, candidates) if among is None else among
         _check_compressed_copies(files)
-    suffixes = [split_name(file.name)[1] for file in files]
+    suffixes = [split_name(file_name)[1] for file_name in files.names]
     if source.columns and not name:  # stated columns overrule what the rows look like
         candidates = [format_ for format_ in candidates if not format_.signature]
     elif not name:
         candidates = [format_ for format_ in candidates if format_.recognises(files, suffixes)]
 
-    files_of: dict[Format, list[Path]] = defaultdict(list)
-    companions = {name for format_ in candidates for name in format_.companions}
+    companions = {name + ending for format_ in candidates for name in format_.companions for ending in ("", GZIP)}
     format_of = {suffix: format_ for format_ in reversed(candidates) for suffix in format_.suffixes}
-    for file, suffix in zip(files, suffixes, strict=True):
+    if not is_folder:
+        return format_of.get(suffixes[0], default), files
+    names_of: dict[Format, list[str]] = defaultdict(list)
+    for file_name, suffix in zip(files.names, suffixes, strict=True):
         # A folder of labels may hold JSON of other kinds, such as the settings of a run.
-        if not is_folder or (suffix in format_of and not (companions and without_gzip(file).name in companions)):
-            files_of[format_of.get(suffix, default)].append(file)
-    if not files_of:
+        if suffix in format_of and not (companions and _own_name(file_name) in companions):
+            names_of[format_of[suffix]].append(file_name)
+    if not names_of:
         raise InputError(f"{path} holds no files of boxes: pass a JSON file, or the folder of XML or text files")
-    if len(files_of) > 1:
-        examples = " and ".join(str(files[0]) for files in files_of.values())
+    if len(names_of) > 1:
+        examples = " and ".join(str(files.folder / names[0]) for names in names_of.values())
         raise InputError(f"{path} holds files of several formats, such as {examples}: choose with --{side}-format")
-    return files_of.popitem()
+    format_, names = names_of.popitem()
+    return format_, files.with_names(names)
 
 
-def _files_in_folder(folder: Path, formats: list[Format]) -> list[Path]:
+def _own_name(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def _files_in_folder(folder: Path, formats: list[Format]) -> FileList:
     """The files that have a suffix of one of the formats, compressed or not."""
     suffixes = tuple(suffix + ending for format_ in formats for suffix in format_.suffixes for ending in ("", GZIP))
-    return [file for file in files_in(folder, suffixes) if not is_class_list(file)]
+    return without_class_lists(files_in(folder, suffixes))
 
 
-def is_class_list(file: Path) -> bool:
+def _is_class_list(name: str) -> bool:
     """Whether a file is the class list of its folder, compressed or not."""
-    return CLASS_LIST in str(file) and without_gzip(file).name == CLASS_LIST
+    return CLASS_LIST in name and without_gzip(Path(name)).name == CLASS_LIST
 
 
-def _check_compressed_copies(files: list[Path]) -> None:
-    for file, following in pairwise(files):
-        if is_gzip(following) and without_gzip(following) == file:
-            raise InputError(f"{file} and {following} would both be read: remove one of them")
+def without_class_lists(files: FileList) -> FileList:
+    """The other files."""
+    return files.with_names(filterfalse(_is_class_list, files.names))
+
+
+def _check_compressed_copies(files: FileList) -> None:
+    for name, following in pairwise(files.names):
+        if following.startswith(name) and following.removeprefix(name).lower() == GZIP:
+            raise InputError(
+                f"{files.folder / name} and {files.folder / following} would both be read: remove one of them"
+            )

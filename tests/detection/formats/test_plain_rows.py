@@ -1,4 +1,4 @@
-"""NumPy's parser changes no result and no message, whatever is wrong with a file."""
+"""Arrow's parser changes no result and no message, whatever is wrong with a file."""
 
 import random
 import re
@@ -8,7 +8,7 @@ import pytest
 from aircraft_torch import InputError, Source
 from aircraft_torch.detection.formats.read import read_records
 from aircraft_torch.detection.formats.readers import rows
-from aircraft_torch.utils import text_table
+from aircraft_torch.utils import plain_rows
 
 FAULTS = [*' \t,;|"#\n\r\xa0\x1a', "", "# ", "\n\n", "nan", "-1", "1.7", "0,5", "1_0", "yes", "a b", " difficult"]
 FOLDER = ("labels/a.txt", "labels/b.txt", "labels/night/a.txt")
@@ -38,7 +38,7 @@ def outcome(source, side):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_files_with_a_fault_are_read_as_without_numpy(tmp_path, monkeypatch, form):
+def test_files_with_a_fault_are_read_as_without_arrow(tmp_path, monkeypatch, form):
     names, header, row, side, columns = FORMS[form]
     source = Source(tmp_path / names[0].split("/")[0], columns=columns)
     rng = random.Random(0)
@@ -54,6 +54,6 @@ def test_files_with_a_fault_are_read_as_without_numpy(tmp_path, monkeypatch, for
 
         found = outcome(source, side)
         with monkeypatch.context() as patch:
-            for module in (rows, text_table):
+            for module in (rows, plain_rows):
                 patch.setattr(module, "parse_plain", lambda *arguments: None)
             assert found == outcome(source, side), texts

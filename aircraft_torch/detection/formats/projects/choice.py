@@ -59,7 +59,7 @@ class TruthOptions:
         gt.remarks.append(f"Read {' and '.join(found)}.")
         if stray := split.stray_labels:
             gt.remarks.append(
-                f"Label files that have no image, and are not read: {len(stray):,}, such as {_short(stray[0])}."
+                f"Label files that have no image, and are not read: {len(stray):,}, such as {_short(Path(stray[0]))}."
             )
         return gt
 
@@ -161,12 +161,12 @@ def _ask_for_split(amount: str, project: Project, names: Iterable[str]) -> Input
     )
 
 
-def _holds_files(paths: Iterable[Path | None], only: list[str | int] | None) -> bool:
+def _holds_files(paths: Iterable[str | None], only: list[str | int] | None) -> bool:
     """Whether `--only` names files by their paths, and all of them are among some images."""
     if only is None or not os.path.isfile(str(only[0])):  # noqa: PTH113 (Path's raises for a long name)
         return False
     # Only the folders are resolved, since the images of several splits may be links to one file.
-    own = {path.parent.resolve() / path.name for path in paths if path is not None}
+    own = {path.parent.resolve() / path.name for path in map(Path, filter(None, paths))}
     return all(path.parent.resolve() / path.name in own for path in map(Path, map(str, only)))
 
 
@@ -197,10 +197,12 @@ def _fit(name: str, gt: GroundTruth, options: TruthOptions, models: Models) -> l
 
 def _without_supersets(fits: list[_Fit]) -> list[_Fit]:
     """`val` is taken before `trainval`. Of splits with the very same images, the first is kept."""
+    if len(fits) == 1:
+        return fits
     kept = []
-    seen: list[set[Path]] = []
+    seen: list[set[str]] = []
     for fit in sorted(fits, key=lambda fit: len(fit.gt.images)):
-        images = {image.path or fit.gt.records.path / str(image) for image in fit.gt.images}
+        images = {image.path or f"{fit.gt.records.path}/{image}" for image in fit.gt.images}
         if not any(smaller <= images for smaller in seen):
             kept.append(fit)
             seen.append(images)

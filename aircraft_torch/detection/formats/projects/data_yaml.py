@@ -130,7 +130,7 @@ def _split_of_entries(file: Path, entries: list[str], roots: Sequence[Path], col
             folders.append(path)
             faults.append(missing_labels(own))
         elif path.name.lower().endswith(YOLO_IMAGE_SUFFIXES):
-            own = [path]
+            own = [path.as_posix()]
         else:
             own = _listed_images(path, roots)
             faults += [_missing_images(path, own), missing_labels(own)]
@@ -141,15 +141,16 @@ def _split_of_entries(file: Path, entries: list[str], roots: Sequence[Path], col
     return split._replace(format="yolo", columns=columns, fault=next(filter(None, faults), split.fault))
 
 
-def _listed_images(file: Path, roots: Sequence[Path]) -> list[Path]:
+def _listed_images(file: Path, roots: Sequence[Path]) -> list[str]:
     lines = [line.strip() for line in read_text(file).splitlines()]
     lines = [line for line in lines if line.lower().endswith(YOLO_IMAGE_SUFFIXES)]
-    return [_locate(line, [file.parent, Path(), *roots]) or file.parent.absolute() / _as_path(line) for line in lines]
+    paths = (_locate(line, [file.parent, Path(), *roots]) or file.parent.absolute() / _as_path(line) for line in lines)
+    return [path.as_posix() for path in paths]
 
 
-def _missing_images(file: Path, images: list[Path]) -> str | None:
+def _missing_images(file: Path, images: list[str]) -> str | None:
     """The fault of a list of which only a part exists. If all images are missing, `--sizes` can replace them."""
-    missing = [image for image in images if not image.is_file()]
+    missing = [image for image in images if not os.path.isfile(image)]  # noqa: PTH113 (it is quicker)
     if len(missing) in (0, len(images)):
         return None
     return f"{file} lists images that do not exist: {len(missing):,} of {len(images):,}, such as {missing[0]}"

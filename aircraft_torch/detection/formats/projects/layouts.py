@@ -14,6 +14,7 @@ from aircraft_torch.detection.formats.projects.yolo_labels import folder_split
 from aircraft_torch.detection.formats.registry import CLASS_LIST
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.files import read_text
+from aircraft_torch.utils.folders import FileList
 
 _DARKNET_NAMES = ("obj.names", "*/_darknet.labels")  # as CVAT and Roboflow export them
 
@@ -76,9 +77,9 @@ def _voc_devkit(root: Path) -> Splits:
 
 
 def _voc_split(year: Path, images: list[str]) -> Split:
-    files = [year / "Annotations" / f"{image}.xml" for image in sorted(set(images))]
-    for file in files:
-        if not file.is_file():
+    files = FileList(year / "Annotations", [f"{image}.xml" for image in sorted(set(images))])
+    for file in files.paths():
+        if not os.path.isfile(file):  # noqa: PTH113 (it is quicker)
             raise InputError(f"{file} does not exist, though ImageSets/Main lists its image")
     return Split(year / "Annotations", _first_existing(year / "JPEGImages"), files)
 

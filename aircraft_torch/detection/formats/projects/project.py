@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aircraft_torch.errors import InputError
+from aircraft_torch.utils.folders import FileList
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|id|idation)?(?![a-z])")
 
@@ -15,11 +16,11 @@ class Split(NamedTuple):
 
     labels: Path  # a file or a folder
     images: Path | None = None  # a folder that holds the split's images, and perhaps others
-    label_files: list[Path] | None = None  # if only some files in `labels` belong to the split
-    image_files: Mapping[str, Path] | None = None  # all its images, by the name of their label file in `labels`
+    label_files: FileList | None = None  # if only some files in `labels` belong to the split
+    image_files: Mapping[str, str] | None = None  # all its images, by the name of their label file in `labels`
     format: str | None = None
     columns: str | None = None
-    stray_labels: Sequence[Path] = ()  # label files in its folders that belong to no image
+    stray_labels: Sequence[str] = ()  # label files in its folders that belong to no image
     fault: str | None = None  # why it cannot be scored, though its images are known
 
     @property
@@ -27,7 +28,7 @@ class Split(NamedTuple):
         """The names of its images, if they are known before the labels are read."""
         if self.image_files is not None:
             return list(self.image_files)
-        return None if self.label_files is None else [file.stem for file in self.label_files]
+        return None if self.label_files is None else self.label_files.stems()
 
 
 Splits = dict[str, Callable[[], Split]]  # a split's files are listed only when they are needed

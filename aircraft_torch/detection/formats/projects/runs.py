@@ -12,6 +12,7 @@ from aircraft_torch.detection.formats.readers.yolo_shapes import is_inside_image
 from aircraft_torch.detection.formats.source import Source
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.files import read_bytes, read_start
+from aircraft_torch.utils.folders import FileList
 
 # A class, fractions, and perhaps the id that a tracker adds.
 _YOLO_ROW = re.compile(rb"[0-9]+(?: +-?(?:[01](?:\.[0-9]*)?|[0-9]+(?:\.[0-9]*)?e-[0-9]+)){4,}(?: +[0-9]+)?")
@@ -32,7 +33,7 @@ def find_predictions(source: Source) -> tuple[Source, list[str]]:
     text_files = text_files_in(labels)
     if _describes_text(source) and not text_files:
         json_files = []
-    if json_files and not (text_files and _prefers_text(source, labels, text_files)):
+    if json_files and not (text_files and _prefers_text(source, text_files)):
         if len(json_files) > 1:
             raise InputError(f"{json_files[0]} and {json_files[1]} both hold predictions: pass one as --predictions")
         others = f", and not from the text files in {labels}" if text_files else ""
@@ -54,15 +55,15 @@ def _describes_text(source: Source) -> bool:
     return source.columns is not None or source.format not in (None, "coco")
 
 
-def _prefers_text(source: Source, labels: Path, files: list[Path]) -> bool:
+def _prefers_text(source: Source, files: FileList) -> bool:
     """The JSON file always has scores, and has a segmentation model's own boxes and masks. But it drops folders."""
     if source.format is not None or source.columns is not None:
         return _describes_text(source)
-    has_subfolders = any(file.parent != labels for file in files)
+    has_subfolders = any("/" in name for name in files.names)
     return (has_subfolders or source.first_class in (0, "same")) and _has_scores(_sample_yolo_rows(files))
 
 
-def _sample_yolo_rows(files: list[Path]) -> list[list[bytes]]:
+def _sample_yolo_rows(files: FileList) -> list[list[bytes]]:
     """The cells of the first rows of the first files, or nothing if the first row is not like YOLO's."""
     rows: list[bytes] = []
     for file in islice(filter(read_start, files), _SAMPLED_FILES):
@@ -79,7 +80,7 @@ def _has_scores(rows: list[list[bytes]]) -> bool:
     return bool(rows) and len(rows[0]) % 2 == 0
 
 
-def _as_yolo(source: Source, files: list[Path]) -> Source:
+def _as_yolo(source: Source, files: FileList) -> Source:
     """In a folder called `labels`, the rows are taken for Ultralytics' own unless their values speak against it."""
     may_be_yolo = source.columns is None and (source.format is None or source.format.startswith("yolo"))
     rows = _sample_yolo_rows(files) if may_be_yolo else []

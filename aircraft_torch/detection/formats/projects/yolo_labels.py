@@ -1,4 +1,4 @@
-"""YOLO's rule for finding the labels of an image."""
+"""YOLO's rule for finding the labels of an image. Files are given as by `FileList.paths`."""
 
 import os
 from collections.abc import Iterable
@@ -6,9 +6,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from aircraft_torch.detection.formats.projects.project import Split
-from aircraft_torch.detection.formats.registry import is_class_list
+from aircraft_torch.detection.formats.registry import without_class_lists
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.files import GZIP, files_in, is_gzip, name_in, without_gzip
+from aircraft_torch.utils.files import GZIP, is_gzip
+from aircraft_torch.utils.folders import FileList, files_in, prefix_of
 from aircraft_torch.utils.names import IMAGE_SUFFIXES
 
 # Ultralytics takes the last three too. Pillow may not read them, but their labels must not be skipped for that.
@@ -16,7 +17,6 @@ YOLO_IMAGE_SUFFIXES = (*IMAGE_SUFFIXES, ".dng", ".heic", ".heif")
 _LABEL_SUFFIXES = (".txt", f".txt{GZIP}")
 
 
-@lru_cache(maxsize=64)  # the images of a split share a few folders
 def in_labels(path: Path) -> Path:
     """A path with its last `images` replaced by `labels`."""
     parts = list(path.parts)
@@ -25,54 +25,58 @@ def in_labels(path: Path) -> Path:
     return Path(*parts)
 
 
-def text_files_in(folder: Path) -> list[Path]:
+def text_files_in(folder: Path) -> FileList:
     """The label files in a folder, compressed or not. There are none if it does not exist."""
-    files = files_in(folder, _LABEL_SUFFIXES) if folder.is_dir() else []
-    return [file for file in files if not is_class_list(file)]
+    return without_class_lists(files_in(folder, _LABEL_SUFFIXES)) if folder.is_dir() else FileList(folder, [])
 
 
-def images_in(folder: Path) -> list[Path]:
+def images_in(folder: Path) -> list[str]:
     """The images in a folder. If there are none, the label files stand for them."""
-    images = files_in(folder, YOLO_IMAGE_SUFFIXES) if folder.is_dir() else []
-    return images or [without_gzip(file) for file in text_files_in(in_labels(folder))]
+    images = files_in(folder, YOLO_IMAGE_SUFFIXES).paths() if folder.is_dir() else []
+    return images or [_without_gzip(file) for file in text_files_in(in_labels(folder)).paths()]
 
 
-def _existing(label: Path) -> list[Path]:
+def _without_gzip(file: str) -> str:
+    return file[: -len(GZIP)] if is_gzip(file) else file
+
+
+def _existing(label: str) -> list[str]:
     """A label file, or its compressed form. A background image has neither."""
-    return [file for file in (label, label.with_name(label.name + GZIP)) if file.is_file()]
+    return [file for file in (label, label + GZIP) if os.path.isfile(file)]  # noqa: PTH113 (it is quicker)
 
 
-def missing_labels(images: list[Path]) -> str | None:
+def missing_labels(images: list[str]) -> str | None:
     """The fault of some images of which none has a label file."""
     if not images or any(_existing(_label_path(image)) for image in images):
         return None
-    label = _label_path(images[0])
+    label = Path(_label_path(images[0]))
     return (
-        f"{label.parent} holds no labels for the split's images, such as {images[0].name} "
+        f"{label.parent} holds no labels for the split's images, such as {Path(images[0]).name} "
         f"(if none of them has an object, add an empty {label.name})"
     )
 
 
-def yolo_split(images: list[Path], folders: Iterable[Path]) -> Split:
+def yolo_split(images: list[str], folders: Iterable[Path]) -> Split:
     """Some images with their label files. All labels of the `folders` of images are expected to be among those."""
-    image_of: dict[Path, Path] = {}
+    image_of: dict[str, str] = {}
     for image in images:
         label = _label_path(image)
         other = image_of.setdefault(label, image)
-        if other is not image and other != image:
+        if other != image:
             raise InputError(f"{other} and {image} would share the label file {label}: rename one")
-    root = Path(os.path.commonpath({str(label).removesuffix(label.name) for label in image_of}))
-    in_folders = [file for folder in folders for file in text_files_in(in_labels(folder))]
-    # Asking for a file that does not exist is slow, and the listing shows that most labels have no compressed form.
+    root = Path(os.path.commonpath({label[: label.rfind("/") + 1] for label in image_of}))
+    in_folders = [file for folder in folders for file in text_files_in(in_labels(folder)).paths()]
+    # Asking for each file is slow, and the listing shows that most labels exist and have no compressed form.
     uncompressed = set() if any(map(is_gzip, in_folders)) else set(in_folders)
     label_files = []
     for label in image_of:
-        label_files += [label] if label in uncompressed and label.is_file() else _existing(label)
+        label_files += [label] if label in uncompressed else _existing(label)
+    start = len(prefix_of(root))
     return Split(
         root,
-        label_files=label_files,
-        image_files={name_in(root, label).removesuffix(".txt"): image for label, image in image_of.items()},
-        stray_labels=[file for file in in_folders if without_gzip(file) not in image_of],
+        label_files=FileList(root, [file[start:] for file in label_files]),
+        image_files={label[start:].removesuffix(".txt"): image for label, image in image_of.items()},
+        stray_labels=[file for file in in_folders if file not in image_of and _without_gzip(file) not in image_of],
         fault=missing_labels(images),
     )
 
@@ -85,5 +89,13 @@ def folder_split(folder: Path) -> Split:
     return yolo_split(images, [folder])
 
 
-def _label_path(image: Path) -> Path:
-    return image if image.suffix == ".txt" else in_labels(image.parent) / f"{image.stem}.txt"
+def _label_path(image: str) -> str:
+    if image.endswith(".txt"):
+        return image
+    folder, slash, name = image.rpartition("/")
+    return f"{_labels_prefix(folder + slash)}{name.rpartition('.')[0]}.txt"
+
+
+@lru_cache(maxsize=64)  # the images of a split share a few folders
+def _labels_prefix(folder: str) -> str:
+    return prefix_of(in_labels(Path(folder)))

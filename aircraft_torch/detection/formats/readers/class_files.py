@@ -1,60 +1,53 @@
 """Results in one file for each class, as for Pascal VOC and DOTA. A row is an image, a score and corners."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from aircraft_torch.detection.formats.readers.rows import Places, plain_columns, table_of
 from aircraft_torch.detection.formats.records import Conventions, ImageInfo, ReadRequest, Records, class_keys
 from aircraft_torch.detection.formats.registry import DOTA_RESULTS_PREFIX, VOC_RESULTS_PREFIX
 from aircraft_torch.errors import InputError
+from aircraft_torch.utils.columns import CodedCells, Columns, joined_numbers
 from aircraft_torch.utils.files import without_gzip
+from aircraft_torch.utils.folders import FileList
 from aircraft_torch.utils.names import Lookup, loose_name
-from aircraft_torch.utils.text_table import factorise
 
 _CLASS_FILES = Conventions("class files", is_results=True, digits_are="either")
 _PREFIX = re.compile(f"{DOTA_RESULTS_PREFIX}|{VOC_RESULTS_PREFIX}")
 _CORNERS = {"xyxy": ["x1", "y1", "x2", "y2"], "xyxyxyxy": ["x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"]}
 
 
-class _Rows(NamedTuple):
-    images: list[str]  # the distinct names
-    image: NDArray[np.int64]  # [N] positions in `images`
-    numbers: NDArray[np.float64]  # [N, 5] or [N, 9]: the score and the corners
-    lines: Sequence[int]
-
-
 def read(request: ReadRequest) -> Records:
     """If some files have a benchmark's prefix, the others are not results, and are skipped as its own tools do."""
-    files = [file for file in request.files if _PREFIX.match(file.name)] or request.files
+    with_prefix = [name for name in request.files.names if _PREFIX.match(name.rpartition("/")[2])]
+    files = request.files.with_names(with_prefix) or request.files
     box_format = _box_format(request, files)
     class_names = _class_names(files, request.known_names)
-    parts = [_read_file(file, ["score", *_CORNERS[box_format]]) for file in files]
+    columns = ["score", *_CORNERS[box_format]]
+    parts, places = _read_files(files, columns)
 
-    names, codes = factorise([name for part in parts for name in part.images])
-    codes_of_parts = np.split(codes, np.cumsum([len(part.images) for part in parts])[:-1])
-    image = np.concatenate([own[part.image] for own, part in zip(codes_of_parts, parts, strict=True)])
-    counts = [len(part.lines) for part in parts if part.lines]
-    classes = class_keys([name for name, part in zip(class_names, parts, strict=True) if part.lines])
+    images = CodedCells.of(*(part.cells["image"] for part in parts)).map(str.strip)
+    score, *corners = joined_numbers(parts, columns)
+    counts = [len(lines) for lines in places.lines if lines]
+    classes = class_keys([name for name, lines in zip(class_names, places.lines, strict=True) if lines])
     return Records(
         request.path,
         _CLASS_FILES,
-        [ImageInfo(name) for name in names],
-        image,
+        [ImageInfo(name) for name in images.words],
+        images.codes,
         classes,
         np.arange(len(classes)).repeat(counts),
-        np.concatenate([part.numbers[:, 1:] for part in parts]),
+        np.column_stack(corners),
         box_format,
-        Places(files, [part.lines for part in parts]),
-        {"score": np.concatenate([part.numbers[:, 0] for part in parts])},
+        places,
+        {"score": score},
     )
 
 
-def _box_format(request: ReadRequest, files: list[Path]) -> str:
+def _box_format(request: ReadRequest, files: FileList) -> str:
     """DOTA's first task has quadrilaterals. Its second task has upright boxes, as VOC does."""
     rotated = [file for file in files if _is_rotated(file)]
     upright = [file for file in files if _PREFIX.match(file.name) and not _is_rotated(file)]
@@ -71,7 +64,7 @@ def _is_rotated(file: Path) -> bool:
     return file.name.lower().startswith("task1_")
 
 
-def _class_names(files: list[Path], known_names: Collection[str]) -> list[str]:
+def _class_names(files: FileList, known_names: Collection[str]) -> list[str]:
     stems = [without_gzip(file).stem for file in files]
     names = [stem[prefix.end() :] if (prefix := _PREFIX.match(stem)) else stem for stem in stems]
     if not _PREFIX.match(files[0].name):
@@ -91,13 +84,13 @@ def _without_own_prefix(stems: list[str], known: Lookup) -> list[str]:
     return [stem[cut:] for stem in stems]
 
 
-def _read_file(file: Path, columns: list[str]) -> _Rows:
-    names = ["image", *columns]
-    if plain := plain_columns([file], names, columns):
-        cells = plain[0]
-    else:
+def _read_files(files: FileList, numeric: list[str]) -> tuple[list[Columns], Places]:
+    names = ["image", *numeric]
+    if plain := plain_columns(files, names, numeric):
+        return [plain[0]], plain[1]
+    parts = []
+    for file in files:
         table = table_of(file, names, len(names))
         # A name may hold spaces, but a spare word that is a number is more likely a column too many.
-        cells = table.columns(table.header or names, phrase="image", phrases=(), numeric=columns)
-    images = list(map(str.strip, cells.cells["image"]))
-    return _Rows(*factorise(images), cells.numbers(*columns).T, cells.lines)
+        parts.append(table.columns(table.header or names, phrase="image", phrases=(), numeric=numeric))
+    return parts, Places(files, [part.lines for part in parts])

@@ -23,8 +23,8 @@ from aircraft_torch.detection.formats.readers.json_lines import holds_lines, lin
 from aircraft_torch.detection.formats.readers.other_tools import refuse_other_tool
 from aircraft_torch.detection.formats.records import Conventions, Fields, ImageInfo, ReadRequest, Records, class_keys
 from aircraft_torch.errors import InputError
+from aircraft_torch.utils.columns import factorise
 from aircraft_torch.utils.files import MAX_FILE_BYTES, check_size, is_gzip, read_bytes
-from aircraft_torch.utils.text_table import factorise
 
 _INSTANCES = Conventions("coco", counts_classes_from_zero=False)
 _PANOPTIC = _INSTANCES._replace(name="coco panoptic", map_values="id")

@@ -32,7 +32,7 @@ from aircraft_torch.detection.formats.readers.fast_json import (
     open_json,
     parse_numbers,
 )
-from aircraft_torch.detection.geometry.chunks import map_in_threads
+from aircraft_torch.utils.threads import map_in_threads
 
 _CHUNK_BYTES = 1 << 21
 _FIRST_RESULT = re.compile(rb"\s*\[\s*(\{[^{}#*]*)\{[^{}]*\}([^{}#*]*\})")

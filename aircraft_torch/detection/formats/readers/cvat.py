@@ -13,7 +13,7 @@ from aircraft_torch.detection.formats.readers.documents import parse_xml, to_num
 from aircraft_torch.detection.formats.readers.drawings import Drawings, errors_at
 from aircraft_torch.detection.formats.records import Conventions, ReadRequest, Records, known_size
 from aircraft_torch.errors import InputError, LimitError
-from aircraft_torch.utils.files import name_in
+from aircraft_torch.utils.folders import name_in
 from aircraft_torch.utils.images import MAX_MAP_PIXELS
 from aircraft_torch.utils.text_table import is_number
 

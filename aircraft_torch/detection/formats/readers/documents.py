@@ -37,9 +37,14 @@ def parse_xml(path: Path, limit: int) -> ElementTree.Element:
     """The root element. All tags are in lower case and without their namespace."""
     content = read_bytes(path, limit)
     try:
-        root = ElementTree.fromstring(content)
+        return xml_root(content)
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"{path} is not valid XML: {error}") from None
+
+
+def xml_root(content: bytes | str) -> ElementTree.Element:
+    """`parse_xml` for a document in memory, with the parser's own errors."""
+    root = ElementTree.fromstring(content)
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
     return root

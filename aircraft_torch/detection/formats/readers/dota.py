@@ -9,8 +9,9 @@ import numpy as np
 
 from aircraft_torch.detection.formats.readers.rows import Places, images_of_files
 from aircraft_torch.detection.formats.records import Conventions, Fields, ReadRequest, Records, class_keys
+from aircraft_torch.utils.columns import Columns, factorise
 from aircraft_torch.utils.files import read_text
-from aircraft_torch.utils.text_table import Columns, TextTable, factorise
+from aircraft_torch.utils.text_table import TextTable
 
 _DOTA = Conventions("dota", file_per_image=True, digits_are="either")
 _CORNERS = ["x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"]

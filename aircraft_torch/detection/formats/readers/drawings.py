@@ -12,7 +12,7 @@ import numpy as np
 from aircraft_torch.detection.formats.readers.drawn_shapes import Shape, joint_bounds, joint_segmentation
 from aircraft_torch.detection.formats.records import Conventions, Fields, ImageInfo, ReadRequest, Records, class_keys
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.text_table import factorise
+from aircraft_torch.utils.columns import factorise
 
 
 @dataclass

@@ -16,7 +16,6 @@ from aircraft_torch.detection.formats.readers import drawn_shapes
 from aircraft_torch.detection.formats.readers.coco_fields import single_values
 from aircraft_torch.detection.formats.readers.documents import parse_json
 from aircraft_torch.detection.formats.readers.drawings import Drawings, errors_at
-from aircraft_torch.detection.formats.readers.rows import image_name_of
 from aircraft_torch.detection.formats.records import Conventions, ReadRequest, Records, known_size
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.images import image_errors
@@ -52,10 +51,10 @@ class _File(msgspec.Struct, rename="camel"):
 def read(request: ReadRequest) -> Records:
     """Shapes with the same label and `group_id` are one object, as in LabelMe's own conversion to COCO."""
     drawings = Drawings()
-    for file in request.files:
+    for file, stem in zip(request.files, request.files.stems(), strict=True):
         content: _File = parse_json(file, _File, "LabelMe's format")
         size = known_size(content.image_width, content.image_height)
-        name = _image_name(request.path, file, content.image_path)
+        name = _image_name(request.path, file, stem, content.image_path)
         image = drawings.add_image(name, size, str(file), single_values(content.flags))
         for number, entry in enumerate(content.shapes, 1):
             where = f"{file}, shape {number}"
@@ -71,9 +70,9 @@ def read(request: ReadRequest) -> Records:
     return drawings.records(request, _LABELME)
 
 
-def _image_name(folder: Path, file: Path, image_path: str | None) -> str:
+def _image_name(folder: Path, file: Path, stem: str, image_path: str | None) -> str:
     """`imagePath` goes stale when files are renamed, so a file's own name counts unless there is a sign against it."""
-    own = PurePosixPath(image_name_of(folder, file))
+    own = PurePosixPath(stem)
     stated = PurePosixPath((image_path or "").replace("\\", "/"))
     if not stated.name:
         return str(own)

@@ -1,18 +1,21 @@
 """What the readers of text share: the place of a row, and a fast way through files whose columns are fixed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aircraft_torch.detection.formats.records import ImageInfo, ReadRequest
-from aircraft_torch.utils.files import name_in, read_text, split_name
-from aircraft_torch.utils.text_table import Columns, TextTable, parse_plain
+from aircraft_torch.utils.columns import Columns
+from aircraft_torch.utils.files import decode_text
+from aircraft_torch.utils.folders import FileList
+from aircraft_torch.utils.plain_rows import NotPlainError, parse_plain
+from aircraft_torch.utils.text_table import TextTable
 
-_SPECIAL = '\t;|,"#\x1a'  # other separators, decimal commas, quotes, comments and an old mark for the end of a file
+_BLOCK_BYTES = 1 << 19
+_SPECIAL = b'\t;|,"#\x1a'  # other separators, decimal commas, quotes, comments and an old mark for the end of a file
 
 
 @dataclass(frozen=True)
@@ -36,13 +39,7 @@ class Places:
 
 def images_of_files(request: ReadRequest) -> list[ImageInfo]:
     """An image for each file, which is named after it."""
-    return [ImageInfo(image_name_of(request.path, file)) for file in request.files]
-
-
-def image_name_of(folder: Path, file: Path) -> str:
-    """The path of an image's own file from a folder, without its suffixes."""
-    subfolders, slash, name = name_in(folder, file).rpartition("/")
-    return subfolders + slash + split_name(name)[0]
+    return [ImageInfo(name) for name in request.files.stems()]
 
 
 def table_of(file: Path, columns: Sequence[str], min_cells: int) -> TextTable:
@@ -51,25 +48,52 @@ def table_of(file: Path, columns: Sequence[str], min_cells: int) -> TextTable:
 
 
 def plain_columns(
-    files: Sequence[Path], names: Sequence[str], numeric: Collection[str], separator: str | None = None
+    files: FileList, names: Sequence[str], numeric: Collection[str], separator: str | None = None
 ) -> tuple[Columns, Places] | None:
     """The rows of all files at once, if each line is a row that `parse_plain` can read. Otherwise None.
 
     The places, and not the columns, know each row's file and line. This is many times faster than a `TextTable`
-    for each file, which reads all other files and words the errors.
+    for each file.
     """
-    special = _SPECIAL.replace(separator or "", "")
-    counts = []
+    special = _SPECIAL.replace((separator or "").encode(), b"")
+    counts: list[int] = []
 
-    def lines_of(file: Path) -> list[str]:
-        text = read_text(file).rstrip()
-        if any(map(text.__contains__, special)):
-            raise ValueError  # which stops the parser
-        lines = text.split("\n") if text else []
-        counts.append(len(lines))
-        return lines
+    def blocks() -> Iterator[bytes]:
+        for contents in _in_groups(files.contents()):
+            texts = _as_plain_texts(contents)
+            counts.extend(text.count(b"\n") + 1 if text else 0 for text in texts)
+            block = b"\n".join(filter(None, texts))
+            if any(character in block for character in special):
+                raise NotPlainError
+            if block:
+                yield block
 
-    columns = parse_plain(files[0], chain.from_iterable(map(lines_of, files)), separator, names, numeric)
-    if columns is None or len(columns.lines) != sum(counts):  # blank lines would shift the line numbers in messages
+    columns = parse_plain(files[0], blocks(), separator, names, numeric)
+    if columns is None or len(columns.lines) != sum(counts):
         return None
     return columns, Places(files, [range(1, count + 1) for count in counts])
+
+
+def _in_groups(contents: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Neighbouring files that together fill a block."""
+    group = []
+    size = 0
+    for content in contents:
+        group.append(content)
+        size += len(content)
+        if size >= _BLOCK_BYTES:
+            yield group
+            group = []
+            size = 0
+    yield group
+
+
+def _as_plain_texts(contents: list[bytes]) -> list[bytes]:
+    """What `read_text` makes of some files, in UTF-8 again, and without the white space at their ends."""
+    joined = b"".join(contents)
+    if joined.isascii() and b"\r" not in joined:
+        return [content.rstrip() for content in contents]
+    try:
+        return [decode_text(content).rstrip().encode() for content in contents]
+    except UnicodeDecodeError:
+        raise NotPlainError from None

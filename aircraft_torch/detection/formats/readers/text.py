@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +30,8 @@ from aircraft_torch.detection.formats.records import (
     known_size,
 )
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.text_table import Columns, TextTable, factorise, is_number, meaning
+from aircraft_torch.utils.columns import CodedCells, Columns, joined_numbers
+from aircraft_torch.utils.text_table import TextTable, is_number, meaning
 
 _YOLO = {"truth": ["class", "cxn", "cyn", "wn", "hn"], "prediction": ["class", "cxn", "cyn", "wn", "hn", "score"]}
 _FLAGS = ("crowd", "difficult")
@@ -93,12 +93,12 @@ def _read_plain_folder(request: ReadRequest) -> _Cells | None:
     if plain is None or _has_marks(plain[0], columns):
         return None
     part, where = plain
-    flags = {cell.lower() for flag in _FLAGS for cell in set(part.cells.get(flag, ()))}
+    flags = {cell.lower() for flag in _FLAGS for cell in CodedCells.of(part.cells.get(flag, ())).words}
     if not flags <= {"0", "1", *_FLAG_WORDS}:
         return None
     if named_columns is None and source.format != "yolo":
-        are_fractions = all((np.abs(column - 0.5) < 1).all() for column in part.parsed.values())
-        if not are_fractions or not all(_fits_yolo([word]) for word in set(part.cells["class"])):
+        are_fractions = all(column.min() > -0.5 and column.max() < 1.5 for column in part.parsed.values())
+        if not are_fractions or not all(_fits_yolo([word]) for word in _joined([part], "class").words):
             return None
     return _Cells(named_columns, [part], where, [], [])
 
@@ -113,16 +113,18 @@ def _records(request: ReadRequest, cells: _Cells) -> Records:
 
     image = where.file_of_row
     if "image" in columns:
-        names, codes = factorise([*map(str.strip, _joined(parts, "image")), *empty_images])
+        with_boxes = _joined(parts, "image").map(str.strip)
+        names = list(dict.fromkeys([*with_boxes.words, *empty_images]))
         are_ids = side == "prediction" and _are_image_ids(names, header_cells, columns.index("image"))
         images = [ImageInfo(id=int(name)) if are_ids else ImageInfo(name) for name in names]
-        image = codes[: len(image)]
+        image = with_boxes.codes
     else:
         images = images_of_files(request)
-    words, label = factorise(_joined(parts, "class"))
+    classes = _joined(parts, "class")
     optional = [name for name in _OPTIONAL if any(name in part for part in parts)]
-    numbers = [_numbers(part, sides + optional) for part in parts]
-    values = numbers[0] if len(numbers) == 1 else np.concatenate(numbers, axis=1)
+    for part in parts:
+        _spell_flags_as_numbers(part, optional)
+    values = joined_numbers(parts, sides + optional)
 
     conventions = Conventions(
         "yolo" if named_columns is None else "text",
@@ -132,10 +134,11 @@ def _records(request: ReadRequest, cells: _Cells) -> Records:
         digits_are="number" if named_columns is None or source.format == "yolo" else "either",
         map_values="id" if "id" in columns else "position",
     )
+    boxes = np.column_stack(values[:4])
     records = Records(
-        path, conventions, images, image, class_keys(words), label, values[:4].T.copy(), box_format, where
+        path, conventions, images, image, class_keys(classes.words), classes.codes, boxes, box_format, where
     )
-    records.columns = dict(zip(optional, values[4:].copy(), strict=True))
+    records.columns = dict(zip(optional, values[4:], strict=True))
     # No box in pixels is that small. Open Images' header, for one, does not say that its boxes are normalised.
     lowest = records.boxes.min(initial=0.5)
     highest = records.boxes.max(initial=0.5)
@@ -143,19 +146,20 @@ def _records(request: ReadRequest, cells: _Cells) -> Records:
     records.normalised = sides[0].endswith("n") or bool(may_be_fractions and (records.boxes % 1 != 0).any())
     if side == "truth" and all(name in columns for name in IMAGE_SIZE):
         _set_image_sizes(records, parts)
-    for code, word in enumerate(words):
+    for code, word in enumerate(classes.words):
         if _NO_CLASS.fullmatch(word):
-            raise InputError(f"{records.first_with(label, code)}: {word!r} is not a class: check --{side}-columns")
+            place = records.first_with(classes.codes, code)
+            raise InputError(f"{place}: {word!r} is not a class: check --{side}-columns")
     is_near = lowest >= -1.5 and highest <= 2.5
     if records.normalised and not is_near and (is_far := (np.abs(records.boxes - 0.5) > 2).any(1)).any():
         raise InputError(f"{where(int(is_far.argmax()))}: the box is not normalised to 0…1: check --{side}-columns")
-    if named_columns is None and source.format is None and values.size and not _only_yolo_fits(values, side):
+    if named_columns is None and source.format is None and len(boxes) and not _only_yolo_fits(np.array(values), side):
         raise unknown_order(path, side)
     return records
 
 
-def _joined(parts: list[Columns], name: str) -> list[str]:
-    return list(chain.from_iterable(part.cells[name] for part in parts))
+def _joined(parts: list[Columns], name: str) -> CodedCells:
+    return CodedCells.of(*(part.cells[name] for part in parts))
 
 
 def _holds_yolo_shapes(tables: list[TextTable]) -> bool:
@@ -249,9 +253,9 @@ def _set_image_sizes(records: Records, parts: list[Columns]) -> None:
     """Take the sizes from their columns, unless those hold the sides of the boxes, or differ within an image."""
     stated = np.empty((len(records.image), 2))
     for axis, name in enumerate(IMAGE_SIZE):
-        words, codes = factorise(_joined(parts, name))
-        words = [word.replace(",", ".") for word in words]
-        stated[:, axis] = np.array([float(word) if is_number(word) else 0 for word in words])[codes]
+        cells = _joined(parts, name)
+        words = [word.replace(",", ".") for word in cells.words]
+        stated[:, axis] = np.array([float(word) if is_number(word) else 0 for word in words])[cells.codes]
     if not np.isfinite(stated).all() or (stated % 1).any():
         return
     if records.box_format == "xyxy":
@@ -288,7 +292,7 @@ def _is_mark(cell: str) -> bool:
 
 def _has_marks(part: Columns, columns: list[str]) -> bool:
     last_cells = part.cells.get(_with_last_named(columns)[-1], ())
-    return "difficult" not in columns and any(map(_is_mark, set(last_cells)))
+    return "difficult" not in columns and any(map(_is_mark, CodedCells.of(last_cells).words))
 
 
 def _with_last_named(columns: list[str]) -> list[str]:
@@ -300,8 +304,7 @@ def _numeric(columns: list[str]) -> list[str]:
     return [name for name in columns if name not in _WORDS]
 
 
-def _numbers(part: Columns, names: list[str]) -> NDArray[np.float64]:
+def _spell_flags_as_numbers(part: Columns, names: list[str]) -> None:
     for flag in {*_FLAGS}.intersection(names):
         cells = part.cells.get(flag, [""] * len(part.lines))
         part.cells[flag] = [_FLAG_WORDS.get(cell.strip().lower(), cell) for cell in cells]
-    return part.numbers(*names)

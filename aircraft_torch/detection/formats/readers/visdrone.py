@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from aircraft_torch.detection.formats.readers.rows import Places, images_of_files, plain_columns, table_of
 from aircraft_torch.detection.formats.records import Conventions, Fields, ReadRequest, Records
 from aircraft_torch.errors import InputError
+from aircraft_torch.utils.folders import FileList
 
 _VISDRONE = Conventions("visdrone", file_per_image=True, counts_classes_from_zero=False)
 _COLUMNS = ["x", "y", "w", "h", "score", "class", "truncation", "occlusion"]
@@ -55,7 +56,7 @@ def read(request: ReadRequest) -> Records:
     return records
 
 
-def _read_files(files: list[Path]) -> tuple[NDArray[np.float64], Places]:
+def _read_files(files: FileList) -> tuple[NDArray[np.float64], Places]:
     """`[N, 8]` numbers and their places."""
     if plain := plain_columns(files, _COLUMNS, _COLUMNS, ","):
         return plain[0].numbers(*_COLUMNS).T, plain[1]
@@ -65,7 +66,7 @@ def _read_files(files: list[Path]) -> tuple[NDArray[np.float64], Places]:
 
 def _read_file(file: Path) -> tuple[NDArray[np.float64], Sequence[int]]:
     """Truncation and occlusion are -1 where they are left out, as in results."""
-    if plain := plain_columns([file], _COLUMNS, _COLUMNS, ","):
+    if plain := plain_columns(FileList.of_file(file), _COLUMNS, _COLUMNS, ","):
         return plain[0].numbers(*_COLUMNS).T, plain[0].lines
     table = table_of(file, _COLUMNS, _REQUIRED_COLUMNS)
     table.drop_trailing_blanks()

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from aircraft_torch.detection.formats.readers.rows import Places, images_of_files, plain_columns
 from aircraft_torch.detection.formats.records import Conventions, ReadRequest, Records, as_segmentations, class_keys
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.text_table import Columns, TextTable, factorise
+from aircraft_torch.utils.columns import CodedCells, Columns
+from aircraft_torch.utils.folders import FileList
+from aircraft_torch.utils.text_table import TextTable
 
 _YOLO = Conventions("yolo", file_per_image=True, omits_empty_images=True, merges_repeated_rows=True)
 _BOX = 4  # coordinates in a row
@@ -43,7 +45,7 @@ class _Rows(NamedTuple):
 
 
 class _File(NamedTuple):
-    classes: list[str]
+    classes: Sequence[str]
     numbers: NDArray[np.float64]  # those after the class, of all rows
     lengths: NDArray[np.int64]  # how many of them each row has
     lines: Sequence[int]
@@ -57,7 +59,7 @@ def read(request: ReadRequest) -> Records:
     rows = _Rows(np.concatenate([part.numbers for part in parts]), lengths.cumsum() - lengths, lengths - has_scores)
     _check_rows(request, rows, places)
 
-    words, label = factorise([word for part in parts for word in part.classes])
+    classes = CodedCells.of(*(part.classes for part in parts))
     stated = request.source.format
     is_rotated = stated != "yolo-seg" and bool((rows.length == _QUADRILATERAL).all())
     records = Records(
@@ -65,16 +67,16 @@ def read(request: ReadRequest) -> Records:
         _YOLO._replace(merges_repeated_rows=not has_scores),
         images_of_files(request),
         places.file_of_row,
-        class_keys(words),
-        label,
+        class_keys(classes.words),
+        classes.codes,
         rows.of_length(_QUADRILATERAL) if is_rotated else rows.bounds(),
         "xyxyxyxy" if is_rotated else "xyxy",
         places,
         normalised=True,
     )
-    for code, word in enumerate(words):
+    for code, word in enumerate(classes.words):
         if not isinstance(class_keys([word])[0], int):
-            raise InputError(f"{records.first_with(label, code)}: {word[:80]!r} is not a class number")
+            raise InputError(f"{records.first_with(classes.codes, code)}: {word[:80]!r} is not a class number")
     if has_scores:
         records.columns["score"] = rows.numbers[rows.start + rows.length]
     if not is_rotated:
@@ -83,13 +85,14 @@ def read(request: ReadRequest) -> Records:
     return records
 
 
-def _read_files(files: list[Path], usual_length: int) -> tuple[list[_File], Places]:
+def _read_files(files: FileList, usual_length: int) -> tuple[list[_File], Places]:
     """Files in which all rows have the usual length come as one part."""
     values = [f"value {place}" for place in range(usual_length)]
     if plain := plain_columns(files, ["class", *values], values):
         rows, places = plain
         lengths = np.full(len(rows.lines), usual_length)
-        return [_File(rows.cells["class"], rows.numbers(*values).T.ravel(), lengths, rows.lines)], places
+        numbers = np.column_stack(rows.number_columns(*values)).ravel()
+        return [_File(rows.cells["class"], numbers, lengths, rows.lines)], places
     parts = [_read_file(file) for file in files]
     return parts, Places(files, [part.lines for part in parts])
 

@@ -1,0 +1,116 @@
+"""List and read the files of a folder, which may hold one for each of a million images."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import overload
+
+from aircraft_torch.utils.files import MAX_FILE_BYTES, PathLike, is_gzip, read_bytes, split_name
+
+_SMALL_FILE_BYTES = 1 << 16
+_READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # Windows has a text mode
+
+
+@dataclass(frozen=True)
+class FileList(Sequence[Path]):
+    """Files by their paths from a folder, with forward slashes.
+
+    Making a `Path` takes about as long as reading a small file. So work on all files uses the strings, and
+    a `Path` is made only for a file that is asked for.
+    """
+
+    folder: Path
+    names: list[str]
+
+    @classmethod
+    def of_file(cls, file: Path) -> "FileList":
+        """A list of one."""
+        return cls(file.parent, [file.name])
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @overload
+    def __getitem__(self, index: int) -> Path: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "FileList": ...
+
+    def __getitem__(self, index: int | slice) -> "Path | FileList":
+        if isinstance(index, slice):
+            return self.with_names(self.names[index])
+        return self.folder / self.names[index]
+
+    def with_names(self, names: Iterable[str]) -> "FileList":
+        """Other files in the same folder."""
+        return FileList(self.folder, list(names))
+
+    def paths(self) -> list[str]:
+        """What `Path.as_posix` gives for each file."""
+        prefix = prefix_of(self.folder)
+        return [prefix + name for name in self.names]
+
+    def stems(self) -> list[str]:
+        """The names without their suffixes."""
+        return [_without_suffixes(name) for name in self.names]
+
+    def contents(self, limit: int = MAX_FILE_BYTES) -> Iterator[bytes]:
+        """What `read_bytes` gives for each file. A small one takes half the time without a file object."""
+        for path in self.paths():
+            descriptor = os.open(path, _READ_BINARY)
+            try:
+                start = os.read(descriptor, min(_SMALL_FILE_BYTES, limit))
+                has_more = os.read(descriptor, 1)
+            finally:
+                os.close(descriptor)
+            yield read_bytes(Path(path), limit) if has_more or is_gzip(path) else start
+
+
+def prefix_of(folder: Path) -> str:
+    """What comes before a file's name in its path.
+
+    >>> prefix_of(Path("a/b")), prefix_of(Path())
+    ('a/b/', '')
+    """
+    return (folder / "name").as_posix().removesuffix("name")
+
+
+def _without_suffixes(name: str) -> str:
+    folders, slash, own = name.rpartition("/")
+    return folders + slash + split_name(own)[0]
+
+
+def files_in(folder: Path, suffixes: tuple[str, ...], skip: PathLike | None = None) -> FileList:
+    """The files with one of some suffixes in any letter case, at any depth, in order of folder and stem.
+
+    Hidden files and folders, `__MACOSX` and the subfolder `skip` are skipped.
+    """
+    return FileList(folder, _walk(folder, suffixes, set() if skip is None else {Path(skip).resolve()}))
+
+
+def _walk(folder: Path, suffixes: tuple[str, ...], excluded: set[Path]) -> list[str]:
+    """Links to folders are followed. `excluded` holds the folders above, so that a link cannot loop."""
+    excluded = excluded | {folder.resolve()}
+    names = []
+    subfolders = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = entry.name
+            if name[0] == "." or name == "__MACOSX":
+                continue
+            if entry.is_dir():
+                subfolders.append(name)
+            elif name.lower().endswith(suffixes):
+                names.append(name)
+    names.sort()  # files with one stem keep this order
+    names.sort(key=lambda name: split_name(name)[0])
+    for subfolder in sorted(subfolders):
+        if (folder / subfolder).resolve() not in excluded:
+            names += [f"{subfolder}/{name}" for name in _walk(folder / subfolder, suffixes, excluded)]
+    return names
+
+
+def name_in(folder: Path, file: Path) -> str:
+    """A file's path from a folder above it, with forward slashes. If both are the same file, its name."""
+    return "/".join(file.parts[len(folder.parts) :]) or file.name
