@@ -26,10 +26,9 @@ _BATCHES_PER_UPDATE = 16  # of the progress bar
 class Jackknife:
     """Resamples one model's matches. All results are `[L]` tensors on the CPU."""
 
-    def __init__(self, matches: Matches, curves: Curves, scores: Scores) -> None:
+    def __init__(self, matches: Matches, scores: Scores) -> None:
         self._matches = matches
         self._sources = Sources.of_matches(matches)
-        self._curves = curves
         self._class_sizes = scores.objects[:, 0]
         self._class_weights = 1 if scores.class_weights is None else scores.class_weights[:, 0]
         self._halves: dict[tuple[int, int], Tensor] = {}
@@ -88,7 +87,7 @@ class Jackknife:
             raise InputError(f"an interval needs at least 2 resamples, not {resamples}")
         if (resamples, seed) not in self._halves:
             generator = torch.Generator().manual_seed(seed)
-            resampler = Resampler(self._curves)
+            resampler = Resampler(Curves(self._matches))
             per_update = _BATCHES_PER_UPDATE * resampler.batch_size
             samples = []
             with tqdm(desc="Resampling", total=resamples, unit="resample", delay=1, leave=False) as progress:

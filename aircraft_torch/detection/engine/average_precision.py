@@ -15,7 +15,7 @@ Shapes: L levels, T thresholds, C classes, N ranks, A attempts (see `Matches`), 
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +25,8 @@ from torch.nn.functional import pad
 from aircraft_torch.detection.engine.envelope import CurvePoints
 from aircraft_torch.detection.engine.matches import Matches
 from aircraft_torch.utils.tensors import positions, run_starts, running_total, send, take, take_columns, where_true
+
+Tables = TypeVar("Tables", bound=NamedTuple)
 
 
 class Scores(NamedTuple):
@@ -59,6 +61,14 @@ class _RunningTotal(NamedTuple):
     through: Tensor  # in the shape of what is counted: up to and including each place
     before_curve: Tensor  # [L, T or 1, C]
     in_curve: Tensor  # [L, T or 1, C]
+
+
+def join_classes(parts: Sequence[Tables]) -> Tables:
+    """Join named tuples of tables whose last dimension is the classes. A table that is None stays None."""
+    if len(parts) == 1:
+        return parts[0]
+    joined = (None if tables[0] is None else torch.cat(tables, dim=-1) for tables in zip(*parts, strict=True))
+    return parts[0]._make(joined)
 
 
 def class_mean(table: Tensor, weights: Tensor | None) -> Tensor:

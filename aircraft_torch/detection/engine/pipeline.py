@@ -1,9 +1,7 @@
 """From a `DetectionSet` to `Matches`: select, rank, find overlaps, match, and count each outcome at its size level."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -15,6 +13,7 @@ from aircraft_torch.detection.engine.fills import median_fills
 from aircraft_torch.detection.engine.matches import Matches
 from aircraft_torch.detection.engine.matching import MatchRules, list_choices
 from aircraft_torch.detection.engine.overlaps import find_overlaps
+from aircraft_torch.detection.engine.parts import Part, Task, class_ranges, join_matches, of_classes
 from aircraft_torch.detection.engine.ranking import number_classes, rank_predictions
 from aircraft_torch.detection.engine.selection import select_rows
 from aircraft_torch.detection.engine.shortcuts import match_quickly
@@ -23,27 +22,35 @@ from aircraft_torch.detection.instances import DetectionSet, Instances, SizeSour
 from aircraft_torch.detection.levels import level_membership
 from aircraft_torch.detection.protocol import Protocol
 from aircraft_torch.utils.sorting import invert
-from aircraft_torch.utils.tensors import chunk_rows, compact, running_total, send, take, take_columns, where_true
+from aircraft_torch.utils.tensors import compact, send, take, take_columns
 
 Result = TypeVar("Result")
-
-_SAMPLE_STEP = 13  # a prime, so that it does not pick the same places in every image
-_MAX_THREADS = 4  # the Python between the tensor operations runs in one thread at a time
 
 
 def match_all(data: DetectionSet, protocol: Protocol) -> Matches:
     """Match a set that has passed `validate`."""
-    (matches,) = match_in_parts(lambda matches: matches, data, protocol, split=False)
-    return matches
+    return match_and_apply(lambda matches: None, data, protocol)[0]
 
 
-def match_in_parts(
-    function: Callable[[Matches], Result], data: DetectionSet, protocol: Protocol, split: bool = True
-) -> list[Result]:
-    """A function of the matches of each range of classes.
+def match_in_parts(function: Callable[[Matches], Result], data: DetectionSet, protocol: Protocol) -> list[Result]:
+    """A function of the matches of each range of classes (see `parts.py`). The matches themselves are not kept."""
+    return _apply_to_parts(function, *_prepare(data, protocol))
 
-    Classes are independent. So the ranges bound the working memory, and the CPU works on several at a time.
-    """
+
+def match_and_apply(
+    function: Callable[[Matches], Result], data: DetectionSet, protocol: Protocol
+) -> tuple[Matches, list[Result]]:
+    """The results of `match_all` and of `match_in_parts`, from one matching."""
+    whole, ranges = _prepare(data, protocol)
+    if len(ranges) == 1:
+        matches = _match(whole)
+        return matches, [function(matches)]
+    parts = _apply_to_parts(lambda matches: (Part.of(matches, len(whole.gt)), function(matches)), whole, ranges)
+    return join_matches([part for part, _ in parts], whole), [result for _, result in parts]
+
+
+def _prepare(data: DetectionSet, protocol: Protocol) -> tuple[Task, list[slice]]:
+    """The steps that look at all classes, and the ranges of classes for the others."""
     pred, gt, left_out = select_rows(data, protocol)
     classes = number_classes(pred.label, gt.label)
     count = classes.labels.shape[0]
@@ -54,33 +61,26 @@ def match_in_parts(
         fills = median_fills(gt.without_column("in_slice"), count)
     pred = data.with_scaled_sizes(pred)
     gt = data.with_scaled_sizes(gt)
+    return Task(data, protocol, pred, gt, classes.labels, fills, left_out), class_ranges(pred.label, count)
 
-    cuts = _class_ranges(pred.label, count) if split else [0, count]
-    if len(cuts) == 2:
-        return [function(_match(pred, gt, data, classes.labels, protocol, fills, left_out))]
 
-    pred, gt = (replace(side, label=compact(side.label, count + 1)) for side in (pred, gt))
+def _apply_to_parts(function: Callable[[Matches], Result], whole: Task, ranges: list[slice]) -> list[Result]:
+    if len(ranges) == 1:
+        return [function(_match(whole))]
+    bound = whole.class_labels.shape[0] + 1
+    sides = [replace(side, label=compact(side.label, bound)) for side in (whole.pred, whole.gt)]
 
     @torch.inference_mode(torch.is_inference_mode_enabled())  # a new thread does not inherit the mode
     def of_range(numbers: slice) -> Result:
-        some_pred, some_gt = (_of_classes(side, numbers) for side in (pred, gt))
-        some_fills = None if fills is None else fills[numbers]
-        return function(_match(some_pred, some_gt, data, classes.labels[numbers], protocol, some_fills, left_out))
+        pred, gt = (of_classes(side, numbers) for side in sides)
+        fills = None if whole.fills is None else whole.fills[numbers]
+        return function(_match(whole._replace(pred=pred, gt=gt, class_labels=whole.class_labels[numbers], fills=fills)))
 
-    ranges = [slice(first, last) for first, last in pairwise(cuts)]
-    return map_on(pred.label.device, of_range, ranges)
+    return map_on(whole.class_labels.device, of_range, ranges)
 
 
-def _match(
-    pred: Instances,
-    gt: Instances,
-    data: DetectionSet,
-    class_labels: Tensor,
-    protocol: Protocol,
-    fills: Tensor | None,
-    left_out: dict[str, int],
-) -> Matches:
-    """The instances are some of those in `data`, labelled by their position in `class_labels`."""
+def _match(task: Task) -> Matches:
+    data, protocol, pred, gt, class_labels, fills, left_out = task
 
     def in_level(sizes: Tensor) -> Tensor:
         return level_membership(sizes, protocol.levels, closed=protocol.levels_are_closed)
@@ -141,24 +141,3 @@ def _size_without_match(pred: Instances, fills: Tensor | None) -> Tensor:
         return size
     scaled = take(fills, pred.label).mul_(size)
     return torch.where(pred.is_sized_by(SizeSource.BOX), scaled, size) if pred.has_sizes else scaled
-
-
-def _class_ranges(label: Tensor, classes: int) -> list[int]:
-    """Cut the classes into ranges with about equal numbers of predictions. A small set is one range."""
-    chunks = label.shape[0] // chunk_rows(label)
-    for_memory = min(1 + chunks // 8, 8)  # each range costs a pass over all rows
-    for_threads = min(1 + chunks, torch.get_num_threads(), _MAX_THREADS) if label.is_cpu else 1
-    ranges = math.ceil(for_memory / for_threads) * for_threads
-    if ranges == 1:
-        return [0, classes]
-    sample = label[::_SAMPLE_STEP]
-    before_class = running_total(torch.bincount(sample)).cpu()
-    even_cuts = torch.arange(1, ranges) * sample.shape[0] // ranges
-    return sorted({0, *(before_class - even_cuts[:, None]).abs().argmin(1).tolist(), classes})
-
-
-def _of_classes(instances: Instances, numbers: slice) -> Instances:
-    """The instances of a range of classes, which are numbered from 0 again."""
-    is_chosen = (instances.label >= numbers.start).logical_and_(instances.label < numbers.stop)
-    chosen = instances.select(where_true(is_chosen))
-    return replace(chosen, label=chosen.label.long().sub_(numbers.start))

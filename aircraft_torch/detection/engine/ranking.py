@@ -64,11 +64,17 @@ def rank_predictions(pred: Instances, images: int, classes: int, limit: int | No
         if len(pred) and int(place.max()) >= limit:
             kept_ranks = where_true(place < limit)
             row, label, place = (take(column, kept_ranks) for column in (row, label, place))
-            is_kept = torch.zeros_like(pred.label, dtype=torch.bool).index_fill_(0, row, True)
-            pred = pred.select(where_true(is_kept, row.shape[0]))
-            row = take(running_total(is_kept), row)
     class_start = torch.searchsorted(label, torch.arange(classes + 1, dtype=label.dtype, device=label.device))
-    return pred, Ranking(row, label, class_start, place)
+    return only_ranked(pred, Ranking(row, label, class_start, place))
+
+
+def only_ranked(pred: Instances, ranking: Ranking) -> tuple[Instances, Ranking]:
+    """Drop the predictions that have no rank."""
+    if ranking.row.shape[0] == len(pred):
+        return pred, ranking
+    is_kept = torch.zeros_like(pred.label, dtype=torch.bool).index_fill_(0, ranking.row, True)
+    kept = pred.select(where_true(is_kept, ranking.row.shape[0]))
+    return kept, ranking._replace(row=take(running_total(is_kept), ranking.row))
 
 
 def _places_in_image(image: Tensor, images: int, row: Tensor, label: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from aircraft_torch.detection.engine.average_precision import Curves, Scores, class_mean
+from aircraft_torch.detection.engine.average_precision import Curves, Scores, class_mean, join_classes
 from aircraft_torch.detection.engine.matches import Matches
 from aircraft_torch.detection.protocol import FREQUENCIES, Protocol
 from aircraft_torch.utils.tensors import send
@@ -30,14 +30,17 @@ class Summary(NamedTuple):
     unfound_share: Tensor  # of all objects, those in classes with a recall below 0.2 at the first threshold
 
 
-def class_results(matches: Matches, curves: Curves, scores: Scores) -> ClassResults:
+def score_classes(matches: Matches) -> tuple[Scores, ClassResults]:
     """No match depends on later predictions, so recall under a lower `max_detections` needs no new matching."""
+    curves = Curves(matches)
+    scores = curves.score()
     recalls = [scores.recall]
     if limits := matches.protocol.reported_limits:
         if len(limits) > 1:
             recalls.append(curves.recall_within(limits[:-1], scores.objects[:1]))
         recalls.append(scores.recall[:1])
-    return ClassResults(scores.ap, torch.cat(recalls), scores.objects[0, 0], matches.class_labels, scores.class_weights)
+    objects = scores.objects[0, 0]
+    return scores, ClassResults(scores.ap, torch.cat(recalls), objects, matches.class_labels, scores.class_weights)
 
 
 def summarise(parts: Sequence[ClassResults], protocol: Protocol, class_frequencies: Mapping[int, str]) -> Summary:
@@ -47,7 +50,7 @@ def summarise(parts: Sequence[ClassResults], protocol: Protocol, class_frequenci
     keys += [f"map_{frequency}" for frequency in FREQUENCIES if protocol.reports_frequencies]
     keys += [f"mar{suffix}" for suffix in suffixes] + [f"mar_{limit}" for limit in protocol.reported_limits]
 
-    ap, recall, objects, labels, weights = parts[0] if len(parts) == 1 else _joined(parts)
+    ap, recall, objects, labels, weights = join_classes(parts)
     levels = len(ap)
     if weights is not None:  # the recalls under each limit are for all sizes
         weights = torch.cat([weights, weights, weights[:1].expand(len(recall) - levels, -1, -1)])
@@ -59,12 +62,6 @@ def summarise(parts: Sequence[ClassResults], protocol: Protocol, class_frequenci
     values.append(means[levels:])
     unfound_share = (objects * (recall[0, 0] < 0.2)).sum() / objects.sum()
     return Summary(keys, torch.cat(values), unfound_share)
-
-
-def _joined(parts: Sequence[ClassResults]) -> ClassResults:
-    *tables, weights = zip(*parts, strict=True)
-    ap, recall, objects, labels = (torch.cat(table, dim=-1) for table in tables)
-    return ClassResults(ap, recall, objects, labels, None if weights[0] is None else torch.cat(weights, dim=-1))
 
 
 def _map_by_frequency(ap: Tensor, labels: Tensor, class_frequencies: Mapping[int, str]) -> Tensor:

@@ -13,10 +13,8 @@ from torch.nn.functional import pad
 
 from aircraft_torch.detection.analysis.error_types import POOR_BOX_IOU
 from aircraft_torch.detection.analysis.slices import parse_fields
-from aircraft_torch.detection.engine.average_precision import Curves
-from aircraft_torch.detection.engine.matches import Matches
 from aircraft_torch.detection.engine.pipeline import match_in_parts
-from aircraft_torch.detection.engine.summary import ClassResults, class_results, summarise
+from aircraft_torch.detection.engine.summary import ClassResults, score_classes, summarise
 from aircraft_torch.detection.geometry.boxes import BOX_FORMATS
 from aircraft_torch.detection.geometry.registry import SHAPE_FORMATS
 from aircraft_torch.detection.instances import DetectionSet
@@ -145,7 +143,7 @@ class PixelLevelMAP(RecordingMetric):
         """`map` and `mar`, overall and for each size level, as float64 scalars. What is undefined is NaN."""
         with torch.inference_mode():  # less overhead for each operation
             data, inverted = self._validated(None)
-            parts = match_in_parts(_score, data, self.protocol)
+            parts = [results for _, results in match_in_parts(score_classes, data, self.protocol)]
             summary = summarise(parts, self.protocol, self.class_frequencies)
             if not self._one_batch and not self.trust:
                 check_plausible(data, self.protocol, summary.unfound_share, self.class_names)
@@ -185,8 +183,3 @@ class PixelLevelMAP(RecordingMetric):
         data = assemble(self._column, box_format, self.protocol.size_rule, image_sizes, fields)
         data = replace(data, class_frequencies=self.class_frequencies)
         return data, validate(data, self.protocol, self.class_names, is_whole_set=not self._one_batch)
-
-
-def _score(matches: Matches) -> ClassResults:
-    curves = Curves(matches)
-    return class_results(matches, curves, curves.score())

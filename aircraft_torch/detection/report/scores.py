@@ -18,10 +18,10 @@ from aircraft_torch.detection.analysis.thresholds import (
     describe_score,
     with_fewest_digits,
 )
-from aircraft_torch.detection.engine.average_precision import Curves
+from aircraft_torch.detection.engine.average_precision import join_classes
 from aircraft_torch.detection.engine.matches import Matches
-from aircraft_torch.detection.engine.pipeline import match_all
-from aircraft_torch.detection.engine.summary import class_results, summarise
+from aircraft_torch.detection.engine.pipeline import match_and_apply
+from aircraft_torch.detection.engine.summary import score_classes, summarise
 from aircraft_torch.detection.instances import DetectionSet
 from aircraft_torch.detection.plausibility import check_plausible, find_warnings
 from aircraft_torch.detection.protocol import Protocol
@@ -58,10 +58,13 @@ class ScoreTables:
         self.remarks = list(data.remarks)
         self.pictures = pictures
         self.image_names = data.image_names
-        self.matches = match_all(data, protocol) if matches is None else matches
-        self._curves = Curves(self.matches)
-        self._scores = self._curves.score()
-        summary = summarise([class_results(self.matches, self._curves, self._scores)], protocol, data.class_frequencies)
+        if matches is None:
+            matches, parts = match_and_apply(score_classes, data, protocol)
+        else:
+            parts = [score_classes(matches)]
+        self.matches = matches
+        self._scores = join_classes([scores for scores, _ in parts])
+        summary = summarise([results for _, results in parts], protocol, data.class_frequencies)
         self.summary = dict(zip(summary.keys, summary.values.tolist(), strict=True))
         labels = self.matches.class_labels.tolist()
         self._given_class_names = dict(class_names or {})  # also of the classes that are not scored
@@ -212,7 +215,7 @@ class ScoreTables:
 
     @cached_property
     def _jackknife(self) -> Jackknife:
-        return Jackknife(self.matches, self._curves, self._scores)
+        return Jackknife(self.matches, self._scores)
 
     def _with_cautions(self, title: str, columns: Mapping[str, Any], estimate: str) -> Table:
         """The column `caution` says why a level has no interval."""

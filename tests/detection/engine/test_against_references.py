@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from aircraft_torch import LimitError
-from aircraft_torch.detection.engine import pipeline, resampling
+from aircraft_torch.detection.engine import parts, pipeline, resampling
 from aircraft_torch.detection.engine.matching import Attempts, Choices, MatchRules, match_greedily
 from aircraft_torch.detection.geometry import sweep
 from tests import references
@@ -98,8 +98,8 @@ def test_parts_and_chunks_change_nothing(seed, protocol, device, monkeypatch):
         } | numbers(metric)
 
     whole = everything()
-    monkeypatch.setattr(pipeline, "_SAMPLE_STEP", 1)
-    for module in (pipeline, sweep, resampling):
+    monkeypatch.setattr(parts, "_SAMPLE_STEP", 1)
+    for module in (parts, sweep, resampling):
         monkeypatch.setattr(module, "chunk_rows", lambda _: 3 if device.type == "cpu" else 12)
     assert everything() == close(whole)
 
@@ -286,8 +286,8 @@ def test_a_crowded_image_stays_within_its_memory():
 def test_threads_change_nothing_and_are_left_as_they_were(threads, monkeypatch):
     metric = filled(*random_case(3, images=40, sized=True), protocol="coco", class_metrics=True)
     whole = numbers(metric)
-    monkeypatch.setattr(pipeline, "_SAMPLE_STEP", 1)
-    monkeypatch.setattr(pipeline, "chunk_rows", lambda _: 3)
+    monkeypatch.setattr(parts, "_SAMPLE_STEP", 1)
+    monkeypatch.setattr(parts, "chunk_rows", lambda _: 3)
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:

@@ -9,7 +9,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from aircraft_torch import InputError, LimitError, PixelLevelMAP
-from aircraft_torch.detection.engine import pipeline
+from aircraft_torch.detection.engine import parts
 from aircraft_torch.detection.engine.average_precision import Curves
 from aircraft_torch.detection.engine.resampling import Resampler
 from tests.cases import close, filled, numbers, one_image, random_case, tensors, with_gaps
@@ -217,16 +217,16 @@ def test_padding_image_order_and_ranges_of_classes_change_nothing(protocol, devi
 
     def padded(images):
         def column(key):
-            parts = [torch.as_tensor(image[key], dtype=torch.int64 if key in keys else None) for image in images]
-            parts = [part.reshape(-1, 4) if key == "ignored_regions" else part for part in parts]
-            return pad_sequence(parts, batch_first=True, padding_value=-1).to(device)
+            rows = [torch.as_tensor(image[key], dtype=torch.int64 if key in keys else None) for image in images]
+            rows = [some.reshape(-1, 4) if key == "ignored_regions" else some for some in rows]
+            return pad_sequence(rows, batch_first=True, padding_value=-1).to(device)
 
         return {key: column(key) for key in images[0] if key != "image_id"}
 
     metric = PixelLevelMAP(**options).to(device)
     metric.update(padded(tensors(preds)), padded(tensors(targets)))
     assert numbers(metric) == expected
-    monkeypatch.setattr(pipeline, "chunk_rows", lambda _: 1)
+    monkeypatch.setattr(parts, "chunk_rows", lambda _: 1)
     assert numbers(metric) == expected
 
 
