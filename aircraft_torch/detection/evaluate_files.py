@@ -1,6 +1,6 @@
 """Score detection files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +14,11 @@ from aircraft_torch.detection.formats.shapes import check_iou_type, default_iou_
 from aircraft_torch.detection.formats.source import Source
 from aircraft_torch.detection.formats.splits import check_same_images
 from aircraft_torch.detection.input_size import InputSize, at_input_size, parse_input_size
-from aircraft_torch.detection.instances import SizeSource
+from aircraft_torch.detection.instances import DetectionSet, SizeSource
 from aircraft_torch.detection.levels import LevelsArgument
 from aircraft_torch.detection.plausibility import check_before_choosing_classes
 from aircraft_torch.detection.protocol import Protocol, create_protocol
+from aircraft_torch.detection.report.crops import ReadImage
 from aircraft_torch.detection.report.report import DetectionReport
 from aircraft_torch.detection.subsets import find_classes, select_classes
 from aircraft_torch.detection.validation import validate
@@ -47,7 +48,7 @@ def evaluate_detection_files(
     iou_thresholds: float | Sequence[float] | None = None,
     max_detections: int | Sequence[int] | None = None,
 ) -> DetectionReport:
-    """What `aircraft-torch map` does. docs/commands.md describes the formats.
+    """What `aircraft-torch map` does. docs/formats.md and docs/projects.md describe the files.
 
     Args:
         truth: the ground truth: a file, a folder of labels, a `data.yaml` or a dataset's root; or a COCO dataset
@@ -108,6 +109,22 @@ def evaluate_sources(
     input_size = None if input_size is None else parse_input_size(input_size)
     if any(source.inclusive for source in (options.source, *sources)):
         protocol = replace(protocol, corners_are_inclusive=False)  # the readers add 1 where the user has asked for it
+    sets, pictures = _read_sets(options, sources, protocol, size_by, trust, iou_type, classes, fields, input_size)
+    return [DetectionReport(data, protocol, names, pictures, trust, input_size=input_size) for data, names in sets]
+
+
+def _read_sets(
+    options: TruthOptions,
+    sources: Sequence[Source],
+    protocol: Protocol,
+    size_by: str,
+    trust: bool,
+    iou_type: str | None,
+    classes: Iterable[str | int] | None,
+    fields: Sequence[str],
+    input_size: tuple[int, int] | None,
+) -> tuple[list[tuple[DetectionSet, Mapping[int, str]]], ReadImage | None]:
+    """Each model's set with its class names, and the images. The rows as they were read are freed before matching."""
     needs_masks = iou_type == "segm" or (size_by == "auto" and SizeSource.MASK in protocol.size_rule.pred)
     gt, models = load_files(options, sources, trust, needs_masks)
     labels = None if classes is None else find_classes(classes, gt.listed_classes)
@@ -115,7 +132,7 @@ def evaluate_sources(
     aligned_models = [align_classes(model, gt, trust) for model in models]
     objects = sized_objects(gt, protocol, size_by, iou_type)
     pictures = gt.read_image if any(image.path for image in gt.images) else None
-    reports = []
+    sets: list[tuple[DetectionSet, Mapping[int, str]]] = []
     for model, aligned in zip(models, aligned_models, strict=True):
         data = detection_set(sized_predictions(aligned.records, gt, protocol, size_by, iou_type), objects, gt)
         remarks = [*gt.remarks, *model.remarks, *aligned.remarks]
@@ -136,5 +153,5 @@ def evaluate_sources(
         elif aligned.unknown and gt.has_class_list:
             known = aligned.class_names.keys() - aligned.unknown.keys()
             data = select_classes(data, known, protocol, "of_classes_that_the_dataset_lacks")
-        reports.append(DetectionReport(data, protocol, aligned.class_names, pictures, trust, input_size=input_size))
-    return reports
+        sets.append((data, aligned.class_names))
+    return sets, pictures

@@ -64,12 +64,12 @@ class CodedCells(Sequence[str]):
 
 @dataclass
 class Columns:
-    """A file's cells by column name, with the line of each row. Those in `parsed` are numbers already."""
+    """A file's cells by column name, with the line of each row. Those in `parsed` are numbers already, in chunks."""
 
     path: Path
     lines: Sequence[int]
     cells: dict[str, Sequence[str]]
-    parsed: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    parsed: dict[str, list[NDArray[np.float64]]] = field(default_factory=dict)
 
     def __contains__(self, name: str) -> bool:
         return name in self.cells or name in self.parsed
@@ -78,15 +78,16 @@ class Columns:
         """An error that names a row's line."""
         return InputError(f"{self.path}, line {self.lines[row]}: {message}")
 
-    def number_columns(self, *names: str) -> list[NDArray[np.float64]]:
-        """The rows of `numbers`, without a copy of those that are parsed already."""
-        others = [name for name in names if name not in self.parsed]
-        columns = self.parsed | dict(zip(others, self._parse(others), strict=True))
-        return [columns[name] for name in names]
-
     def numbers(self, *names: str) -> NDArray[np.float64]:
         """`[columns, rows]` at full precision. Decimal commas are read if they cannot be separators of thousands."""
-        return np.array(self.number_columns(*names))
+        others = [name for name in names if name not in self.parsed]
+        if len(others) == len(names):
+            return self._parse(names).reshape(len(names), len(self.lines))
+        columns = self.parsed | {name: [row] for name, row in zip(others, self._parse(others), strict=True)}
+        table = np.empty((len(names), len(self.lines)))
+        for name, row in zip(names, table, strict=True):
+            np.concatenate(columns[name], out=row)
+        return table
 
     def _parse(self, names: Sequence[str]) -> NDArray[np.float64]:
         columns = [self.cells[name] for name in names]
@@ -109,7 +110,10 @@ class Columns:
         return np.array(values).reshape(len(names), -1)
 
 
-def joined_numbers(parts: Sequence[Columns], names: Sequence[str]) -> list[NDArray[np.float64]]:
-    """The `number_columns` of some parts, one after another."""
-    of_parts = [part.number_columns(*names) for part in parts]
-    return of_parts[0] if len(parts) == 1 else [np.concatenate(column) for column in zip(*of_parts, strict=True)]
+def joined_numbers(parts: Sequence[Columns], *groups: Sequence[str]) -> list[NDArray[np.float64]]:
+    """`Columns.numbers` of some parts one after another, as a separate table for each group of names."""
+    if len(parts) == 1 and all(name in parts[0].parsed for names in groups for name in names):
+        return [parts[0].numbers(*names) for names in groups]
+    # Whether a comma marks decimals is decided from all of a file's numbers together.
+    table = np.concatenate([part.numbers(*chain.from_iterable(groups)) for part in parts], axis=1)
+    return np.split(table, np.cumsum([len(names) for names in groups[:-1]]))

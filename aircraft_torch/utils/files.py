@@ -20,6 +20,7 @@ MAX_SMALL_FILE_BYTES = 64 << 20  # files about one image, and class lists
 MAX_UNPACKED_BYTES = 1 << 30  # of a gzip file, whose size is not known until it has been unpacked
 GZIP = ".gz"
 
+_READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # Windows has a text mode
 _UNREADABLE = {
     **dict.fromkeys((".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz", ".7z"), "is compressed: unpack it first"),
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "is a table in a binary format: save it as CSV"),
@@ -65,6 +66,18 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
             if content.tell() > limit:
                 raise LimitError(f"{path} unpacks to more than the limit of {limit:,} bytes")
     return content.getvalue()
+
+
+def read_first_bytes(path: str, count: int) -> bytes:
+    """Up to `count` bytes as they are stored. For a few kilobytes, this takes half the time of a file object."""
+    descriptor = os.open(path, _READ_BINARY)
+    try:
+        content = b""
+        while len(content) < count and (block := os.read(descriptor, count - len(content))):
+            content += block
+        return content
+    finally:
+        os.close(descriptor)
 
 
 def read_start(path: Path) -> bytes:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import overload
 
-from aircraft_torch.utils.files import MAX_FILE_BYTES, PathLike, is_gzip, read_bytes, split_name
+from aircraft_torch.utils.files import MAX_FILE_BYTES, PathLike, is_gzip, read_bytes, read_first_bytes, split_name
 
 _SMALL_FILE_BYTES = 1 << 16
-_READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # Windows has a text mode
 
 
 @dataclass(frozen=True)
@@ -56,15 +55,11 @@ class FileList(Sequence[Path]):
         return [_without_suffixes(name) for name in self.names]
 
     def contents(self, limit: int = MAX_FILE_BYTES) -> Iterator[bytes]:
-        """What `read_bytes` gives for each file. A small one takes half the time without a file object."""
+        """What `read_bytes` gives for each file."""
+        small = min(_SMALL_FILE_BYTES, limit)
         for path in self.paths():
-            descriptor = os.open(path, _READ_BINARY)
-            try:
-                start = os.read(descriptor, min(_SMALL_FILE_BYTES, limit))
-                has_more = os.read(descriptor, 1)
-            finally:
-                os.close(descriptor)
-            yield read_bytes(Path(path), limit) if has_more or is_gzip(path) else start
+            start = read_first_bytes(path, small)
+            yield start if len(start) < small and not is_gzip(path) else read_bytes(Path(path), limit)
 
 
 def prefix_of(folder: Path) -> str:

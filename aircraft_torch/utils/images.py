@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 from torch import Tensor
 
 from aircraft_torch.errors import InputError, LimitError
+from aircraft_torch.utils.files import read_first_bytes
 from aircraft_torch.utils.text_table import TextTable, vocabulary
 
 MAX_MAP_PIXELS = 1 << 27
@@ -26,6 +27,16 @@ _UNDO_ORIENTATION = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_270,
 }
+# A JPEG's header is a list of segments, each with a marker and a length.
+_HEADER_BYTES = 1 << 13
+_SEGMENT = struct.Struct(">HH")
+_FRAME_SIZE = struct.Struct(">5xHH")
+_START_OF_IMAGE = b"\xff\xd8"
+_START_OF_SCAN = 0xFFDA
+_FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)  # baseline, extended and progressive
+# Tables, comments and applications' data, except APP1, which may hold an orientation.
+_SKIPPED_SEGMENTS = {0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, 0xFFE0, *range(0xFFE2, 0xFFF0)}
+
 SIZE_COLUMNS = {"image": "imageid imagename name file filename", "width": "w", "height": "h"}
 
 
@@ -66,9 +77,30 @@ def _stored_size(file: Image.Image) -> tuple[int, int]:
 
 def upright_size(path: Path | str) -> tuple[int, int]:
     """Width and height as a viewer shows the image, which is what normalised boxes refer to."""
+    with suppress(OSError, struct.error):
+        if size := _size_of_plain_jpeg(read_first_bytes(str(path), _HEADER_BYTES)):
+            return size
     with image_errors(path), Image.open(path) as file:
         width, height = _stored_size(file)
         return (height, width) if _orientation(file) >= 5 else (width, height)
+
+
+def _size_of_plain_jpeg(header: bytes) -> tuple[int, int] | None:
+    """None unless it is a JPEG without EXIF or XMP. Pillow, which reads its tables too, takes three times as long."""
+    if not header.startswith(_START_OF_IMAGE):
+        return None
+    size = None
+    place = len(_START_OF_IMAGE)
+    while True:
+        marker, length = _SEGMENT.unpack_from(header, place)
+        if marker == _START_OF_SCAN:
+            return size
+        if marker in _FRAMES:
+            height, width = _FRAME_SIZE.unpack_from(header, place)
+            size = (width, height) if width and height else None
+        elif marker not in _SKIPPED_SEGMENTS:
+            return None
+        place += 2 + length
 
 
 def _as_labelled(file: Image.Image, size: tuple[int, int] | None, upright: bool) -> Image.Image:

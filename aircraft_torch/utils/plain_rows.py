@@ -4,9 +4,8 @@ This is only for speed. `TextTable` reads any other text, and words the errors.
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,19 +27,33 @@ class NotPlainError(Exception):
 
 
 def parse_plain(
-    path: Path, blocks: Iterable[bytes], separator: str | None, names: Sequence[str], numeric: Collection[str]
+    path: Path,
+    blocks: Iterable[bytes],
+    separator: str | None,
+    names: Sequence[str],
+    numeric: Collection[str],
+    fixed: Mapping[int, bytes] | None = None,
 ) -> Columns | None:
     """Split blocks of whole lines in UTF-8 into columns. A `separator` of None stands for spaces.
 
-    The result is None unless there are lines, and each has a cell for every name and a finite number in the `numeric`
-    columns. The rows are numbered from 1. Columns that are named "" are skipped.
+    The result is None unless there are lines, and each has a cell for every name, a finite number in the `numeric`
+    columns, and the `fixed` text at some places. The rows are numbered from 1. Columns that are named "" are skipped.
     """
     places = {name: place for place, name in enumerate(names) if name}
     if len(places) < len(names) - names.count(""):
         return None
     types = [pa.float64() if name in numeric else _WORD if name else pa.string() for name in names]
     schema = pa.schema([(str(place), type_) for place, type_ in enumerate(types)])
-    parse = partial(_parse_at_spaces, schema) if separator is None else partial(_parse, schema, separator)
+
+    def parse(block: bytes) -> pa.Table:
+        table = _parse_at_spaces(schema, block) if separator is None else _parse(schema, separator, block)
+        if not all(_holds_only(table[place], text) for place, text in (fixed or {}).items()):
+            raise NotPlainError
+        numbers = [chunk for column in table.columns if column.type == pa.float64() for chunk in column.chunks]
+        if not all(np.isfinite(values).all() for values in _values(numbers, np.float64)):
+            raise NotPlainError
+        return table.select(list(places.values()))
+
     try:
         tables = map_in_threads(parse, blocks)
     except (NotPlainError, pa.ArrowInvalid):
@@ -52,11 +65,9 @@ def parse_plain(
     columns = Columns(path, range(1, len(table) + 1), {})
     for name, place in places.items():
         if name in numeric:
-            columns.parsed[name] = np.concatenate(_values(table[place].chunks, np.float64))
-            if not np.isfinite(columns.parsed[name]).all():
-                return None
+            columns.parsed[name] = _values(table[str(place)].chunks, np.float64)
         else:
-            cells = _coded(table[place])
+            cells = _coded(table[str(place)])
             if separator is None and _SPACE.search("".join(cells.words)):  # such as a no-break space
                 return None
             columns.cells[name] = cells if separator is None else cells.map(lambda word: word.lstrip(" "))
@@ -86,6 +97,16 @@ def _without_nulls(table: pa.Table) -> pa.Table:
     if any(column.null_count for column in table.columns):
         raise NotPlainError
     return table
+
+
+def _holds_only(column: pa.ChunkedArray, text: bytes) -> bool:
+    """The cells of a chunk lie end to end in one buffer, so one comparison serves all of them."""
+    for chunk in column.chunks:
+        _, offsets, cells = chunk.buffers()
+        lengths = np.diff(np.frombuffer(offsets, np.int32, len(chunk) + 1))
+        if (lengths != len(text)).any() or not cells.to_pybytes().startswith(text * len(chunk)):
+            return False
+    return True
 
 
 def _values(chunks: list[pa.Array], dtype: type[np.generic]) -> list[NDArray[Any]]:

@@ -22,7 +22,6 @@ from aircraft_torch.detection.formats.shapes import rotated_boxes, upright_boxes
 from aircraft_torch.detection.formats.source import MAP_VALUES, Source
 from aircraft_torch.detection.instances import Instances
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.columns import factorise
 from aircraft_torch.utils.files import PathLike
 from aircraft_torch.utils.folders import name_in
 from aircraft_torch.utils.images import read_image, read_map, upright_size
@@ -138,12 +137,9 @@ class GroundTruth:
     def objects(self) -> Instances:
         """The rows of `records`. They are built on first use, since images of other splits may have no size."""
         records = self.records
-        is_repeated = np.full(len(records.image), records.conventions.merges_repeated_rows)
+        is_repeated = np.zeros(len(records.image), bool)
         if records.conventions.merges_repeated_rows:
-            rows = np.column_stack([records.image, records.class_number, records.boxes])
-            if records.segmentations is not None:  # different polygons may have one box
-                rows = np.column_stack([rows, factorise(list(map(bytes, records.segmentations)))[1]])
-            is_repeated[np.unique(rows, axis=0, return_index=True)[1]] = False
+            is_repeated[records.repeated_rows()] = True
         columns = {
             "iscrowd": records.column("crowd", 0) != 0,
             "difficult": (records.column("difficult", 0) != 0) & self._ignores_difficult,

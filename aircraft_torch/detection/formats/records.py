@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from aircraft_torch.detection.formats.source import Source
 from aircraft_torch.errors import InputError
+from aircraft_torch.utils.columns import factorise
 from aircraft_torch.utils.folders import FileList
 from aircraft_torch.utils.names import Lookup
 
@@ -81,7 +82,7 @@ class Records:
     image: NDArray[np.int64]  # [N] positions in `images`
     classes: list[int] | list[str]  # the distinct class numbers or names
     label: NDArray[np.int64]  # [N] positions in `classes`
-    boxes: NDArray[np.float64]  # [N, 4], or [N, 8] if `box_format` is "xyxyxyxy"
+    boxes: NDArray[np.float64]  # [N, 4], or [N, 8] if `box_format` is "xyxyxyxy"; in any memory order
     box_format: str
     where: Callable[[int], str]  # a row's place in the files, for messages
     # Optional [N] columns: score, area (NaN where missing), crowd, difficult, id, box_from_mask,
@@ -117,6 +118,18 @@ class Records:
         """Each image's rows."""
         ends = np.bincount(self.image, minlength=len(self.images)).cumsum()
         return np.split(self.image.argsort(kind="stable"), ends[:-1])
+
+    def repeated_rows(self) -> NDArray[np.int64]:
+        """The rows that equal an earlier one of their image in class and shape, if `numbered`."""
+        # Sorting whole rows is slow, so one number first rules out nearly all of them.
+        key = self.image + self.boxes[:, 0] / np.pi + self.boxes[:, 1] / np.e
+        ordered = np.sort(key)
+        candidates = np.flatnonzero(np.isin(key, ordered[1:][ordered[1:] == ordered[:-1]]))
+        some = self._of_rows(candidates)
+        rows = np.column_stack([some.image, some.class_number, some.boxes])
+        if some.segmentations:  # different polygons may have one box
+            rows = np.column_stack([rows, factorise(list(map(bytes, some.segmentations)))[1]])
+        return np.delete(candidates, np.unique(rows, axis=0, return_index=True)[1])
 
     def column(self, name: str, default: float) -> NDArray[Any]:
         """An optional column, or a constant one."""

@@ -33,16 +33,19 @@ def upright_boxes(records: Records) -> Boxes:
         return Boxes(rotated_boxes(records).bounds())
     if not records.normalised:
         return Boxes.from_format(torch.from_numpy(records.boxes), records.box_format)
-    boxes = records.boxes.copy()
+    boxes = records.boxes.copy(order="F")
     if records.box_format == "cxcywh":  # before scaling, which is how converters to COCO round
-        boxes[:, :2] -= boxes[:, 2:] / 2
-    return Boxes.from_format(_in_pixels(records, boxes), "xyxy" if records.box_format == "xyxy" else "xywh")
+        for axis in (0, 1):
+            boxes[:, axis] -= boxes[:, axis + 2] / 2
+    return Boxes.from_format(_scale_to_pixels(records, boxes), "xyxy" if records.box_format == "xyxy" else "xywh")
 
 
 def rotated_boxes(records: Records) -> Geometry:
     """The quadrilaterals, or upright boxes as rectangles that are not turned."""
+    if records.is_rotated and records.normalised:
+        return Quadrilaterals(_scale_to_pixels(records, records.boxes.copy()))
     if records.is_rotated:
-        return Quadrilaterals(_in_pixels(records, records.boxes))
+        return Quadrilaterals(torch.from_numpy(records.boxes).contiguous())
     corners = upright_boxes(records).bounds()
     # A quadrilateral may run either way round, so later checks would not notice these.
     is_inverted = (corners[:, 2:] < corners[:, :2]).any(1).numpy()
@@ -62,11 +65,11 @@ def with_polygons(records: Records) -> Records:
     return replace(records, segmentations=as_segmentations(records.boxes.tolist())) if records.is_rotated else records
 
 
-def _in_pixels(records: Records, coordinates: NDArray[np.float64]) -> torch.Tensor:
-    """Scale rows of x and y in turn, if they are normalised."""
-    if not records.normalised:
-        return torch.from_numpy(coordinates)
+def _scale_to_pixels(records: Records, coordinates: NDArray[np.float64]) -> torch.Tensor:
+    """Scale rows of x and y in turn, in place."""
     sizes = np.array([image.size or (np.nan, np.nan) for image in records.images], np.float64).reshape(-1, 2)
-    scaled = np.tile(sizes, coordinates.shape[1] // 2).take(records.image, axis=0)
-    scaled *= coordinates
-    return torch.from_numpy(scaled)
+    for axis in (0, 1):
+        side = sizes[:, axis].take(records.image)
+        for column in coordinates.T[axis::2]:
+            column *= side
+    return torch.from_numpy(coordinates)

@@ -15,8 +15,12 @@ def to_corners(boxes: Tensor, box_format: str) -> Tensor:
     """`[..., 4]` boxes of any format as x1, y1, x2, y2."""
     if box_format == "xyxy":
         return boxes
+    if box_format == "xywh":
+        corners = boxes.clone(memory_format=torch.contiguous_format)
+        corners[..., 2:] += boxes[..., :2]
+        return corners
     size = boxes[..., 2:]
-    low = boxes[..., :2] if box_format == "xywh" else boxes[..., :2] - size / 2
+    low = boxes[..., :2] - size / 2
     return torch.cat([low, low + size], dim=-1)
 
 
@@ -43,7 +47,7 @@ class Boxes(Geometry):
     def from_format(cls, boxes: Tensor, box_format: str) -> "Boxes":
         """Build from `[N, 4]` boxes in one of `BOX_FORMATS`."""
         if box_format == "xyxy":
-            return cls(boxes)
+            return cls(boxes.contiguous())
         boxes = boxes.double()
         return cls(to_corners(boxes, box_format), boxes[:, 2] * boxes[:, 3])
 

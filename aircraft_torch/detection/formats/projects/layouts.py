@@ -27,6 +27,9 @@ def find_project(path: Path) -> Project | None:
     if data_yaml is not None:
         with suppress(InputError):  # its paths lead nowhere, so the folders have to show the splits
             return read_data_yaml(data_yaml)
+    if not _subfolders(path):  # each of the searches below would list all its files again
+        whole = _roboflow_export(path)
+        return Project(path, {"": whole}, data_yaml or _first_existing(path / CLASS_LIST)) if whole else None
     if splits := _voc_devkit(path):
         return Project(path, splits, default_kinds=("test", "val"))
     if darknet := _darknet_root(path):
@@ -133,10 +136,15 @@ def _split_subfolders(root: Path) -> Splits:
     return splits
 
 
+def _roboflow_export(folder: Path) -> Callable[[], Split] | None:
+    export = _first_existing(folder / "_annotations.coco.json", folder / "_annotations.csv")
+    return None if export is None else partial(Split, export, folder)
+
+
 def _annotated_folder(folder: Path) -> Callable[[], Split] | None:
     """A folder that holds both the labels and the images of one split."""
-    if export := _first_existing(folder / "_annotations.coco.json", folder / "_annotations.csv"):
-        return partial(Split, export, folder)
+    if export := _roboflow_export(folder):
+        return export
     images = _first_existing(folder / "images", folder / "JPEGImages")
     if any(folder.glob("labelTxt*/")):
         return partial(_dota_split, folder, images)

@@ -26,11 +26,10 @@ def read(request: ReadRequest) -> Records:
     files = request.files.with_names(with_prefix) or request.files
     box_format = _box_format(request, files)
     class_names = _class_names(files, request.known_names)
-    columns = ["score", *_CORNERS[box_format]]
-    parts, places = _read_files(files, columns)
+    parts, places = _read_files(files, ["score", *_CORNERS[box_format]])
 
     images = CodedCells.of(*(part.cells["image"] for part in parts)).map(str.strip)
-    score, *corners = joined_numbers(parts, columns)
+    score, corners = joined_numbers(parts, ["score"], _CORNERS[box_format])
     counts = [len(lines) for lines in places.lines if lines]
     classes = class_keys([name for name, lines in zip(class_names, places.lines, strict=True) if lines])
     return Records(
@@ -40,10 +39,10 @@ def read(request: ReadRequest) -> Records:
         images.codes,
         classes,
         np.arange(len(classes)).repeat(counts),
-        np.column_stack(corners),
+        corners.T,
         box_format,
         places,
-        {"score": score},
+        {"score": score[0]},
     )
 
 

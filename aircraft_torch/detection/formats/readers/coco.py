@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from aircraft_torch.detection.formats.masks.segmentations import mask_boxes
 from aircraft_torch.detection.formats.readers import coco_schema as schema
 from aircraft_torch.detection.formats.readers.coco_fields import Entries, fields_of_entry
+from aircraft_torch.detection.formats.readers.coco_table import ResultTable, read_result_table
 from aircraft_torch.detection.formats.readers.documents import json_errors
 from aircraft_torch.detection.formats.readers.fast_json import decode_in_pieces, float_rows, open_json
 from aircraft_torch.detection.formats.readers.json_lines import holds_lines, lines_as_coco
@@ -54,14 +55,12 @@ def _read_json(request: ReadRequest) -> Records:
     content = request.content
     with json_errors(path, "COCO's format"):
         # The quick ways come first. Only the last one names the exact place of an error.
-        with suppress(msgspec.DecodeError):
-            records = _read_plain_results(path, content)
-            if not np.isnan(records.boxes[:, 3]).any():
-                return records
+        if table := read_result_table(path, content):
+            return _records_of_table(path, table)
         if mask_records := _read_mask_results(path, content, needs_masks=request.needs_masks):
             return mask_records
         with suppress(msgspec.DecodeError):
-            return _read_results(path, decode_in_pieces(path, content, schema.decode_results, long_items=True))
+            return _read_results(path, decode_in_pieces(path, content, schema.decode_results))
         content = (path.read_bytes() if content is None else content).removeprefix(codecs.BOM_UTF8)
         decoded = schema.decode(content)
     if not isinstance(decoded, schema.Dataset):
@@ -99,12 +98,18 @@ def _place(path: Path, noun: str, row: int) -> str:
     return f"{path}, {noun} {row + 1}"
 
 
-def _read_plain_results(path: Path, content: bytes | None) -> Records:
-    """The usual long file, which has four numeric keys in each result, in less time and memory."""
-    zeros = schema.PlainResult(0.0, 0.0, 0.0, schema.Box(0.0, 0.0, 0.0, 0.0))
-    pieces = decode_in_pieces(path, content, schema.decode_plain)
-    rows = np.concatenate([float_rows(piece, zeros) for piece in pieces])
-    return _plain_records(path, rows)
+def _records_of_table(path: Path, table: ResultTable) -> Records:
+    ids, image = table.values["image_id"]
+    if "file_name" in table.values:
+        names, name_code = table.values["file_name"]
+        pairs, image = np.unique(image * len(names) + name_code, return_inverse=True)
+        images = [ImageInfo(names[pair % len(names)], _plain_id(ids[pair // len(names)])) for pair in pairs.tolist()]
+    else:
+        images = [ImageInfo(id=_plain_id(id_)) for id_ in ids]
+    categories, label = table.values["category_id"]
+    classes = class_keys(list(map(str, categories)))
+    where = partial(_place, path, "result")
+    return Records(path, _RESULTS, images, image, classes, label, table.boxes, "xywh", where, {"score": table.score})
 
 
 def _read_mask_results(path: Path, content: bytes | None = None, *, needs_masks: bool) -> Records | None:
@@ -117,22 +122,13 @@ def _read_mask_results(path: Path, content: bytes | None = None, *, needs_masks:
 
     if (results := read_mask_results(path, content)) is None:
         return None
-    records = _plain_records(path, results.numbers)
+    rows = results.numbers
+    values = {"image_id": _distinct(rows[:, 0]), "category_id": _distinct(rows[:, 1])}
+    records = _records_of_table(path, ResultTable(values, rows[:, 2].copy(), rows[:, 3:]))
     records.segmentations = results.segmentations
     records.columns["mask_summary"] = results.summaries
     _fill_boxes_from_masks(records)
     return records
-
-
-def _plain_records(path: Path, rows: NDArray[np.float64]) -> Records:
-    """From `[N, 7]` image ids, category ids, scores and boxes."""
-    ids, image = _distinct(rows[:, 0])
-    categories, label = _distinct(rows[:, 1])
-    images = [ImageInfo(id=_plain_id(id_)) for id_ in ids]
-    classes = class_keys(list(map(str, categories)))
-    where = partial(_place, path, "result")
-    columns = {"score": rows[:, 2].copy()}
-    return Records(path, _RESULTS, images, image, classes, label, rows[:, 3:], "xywh", where, columns)
 
 
 def _distinct(values: NDArray[np.float64]) -> tuple[list[Any], NDArray[np.int64]]:

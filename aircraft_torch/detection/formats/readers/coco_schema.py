@@ -1,12 +1,11 @@
 """The keys of COCO JSON that are read, with those that LVIS and Ultralytics add. All others are skipped."""
 
 import math
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
 Id = int | float | str
-_ExactId = Annotated[float, msgspec.Meta(ge=0, lt=2**53)]
 _RotatedBox = tuple[float, float, float, float, float]  # cx, cy, w, h, radians clockwise
 _Quadrilateral = tuple[float, float, float, float, float, float, float, float]
 
@@ -18,15 +17,6 @@ class Box(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=Tr
     y: float = math.nan
     w: float = math.nan
     h: float = math.nan
-
-
-class PlainResult(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    """A result that holds nothing but floats."""
-
-    image_id: _ExactId
-    category_id: _ExactId
-    score: float
-    bbox: Box
 
 
 class Result(msgspec.Struct, gc=False):
@@ -90,4 +80,3 @@ class Dataset(msgspec.Struct):
 # Not strict: tools write numbers as strings and ids as floats.
 decode = msgspec.json.Decoder(Dataset | list[Result], strict=False).decode
 decode_results = msgspec.json.Decoder(list[Result], strict=False).decode
-decode_plain = msgspec.json.Decoder(list[PlainResult]).decode

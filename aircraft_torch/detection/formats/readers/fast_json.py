@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-_PIECE_BYTES = 1 << 17  # bytes
+_PIECE_BYTES = 1 << 19
 BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
 _FLOAT = b"\xcb" + bytes(8)  # 0.0 in MessagePack
 
@@ -76,18 +76,15 @@ def open_json(path: Path, content: bytes | None) -> io.BufferedIOBase:
     return path.open("rb") if content is None else io.BytesIO(content)
 
 
-def decode_in_pieces(
-    path: Path, content: bytes | None, decode: Callable[[bytes], Any], long_items: bool = False
-) -> Iterator[Any]:
+def decode_in_pieces(path: Path, content: bytes | None, decode: Callable[[bytes], Any]) -> Iterator[Any]:
     """Decode a list of objects a few at a time, so that they stay in the processor's cache.
 
     A piece that is cut inside an object is not valid JSON, and then waits for more of the file.
     The places in error messages count from the start of a piece.
     """
-    piece_bytes = 4 * _PIECE_BYTES if long_items else _PIECE_BYTES
     with open_json(path, content) as file:
-        pending = file.read(piece_bytes).removeprefix(codecs.BOM_UTF8)
-        while block := file.read(max(piece_bytes, len(pending))):
+        pending = file.read(_PIECE_BYTES).removeprefix(codecs.BOM_UTF8)
+        while block := file.read(max(_PIECE_BYTES, len(pending))):
             if gap := BETWEEN_OBJECTS.search(block):
                 try:
                     yield decode(b"".join([pending, block[: gap.start() + 1], b"]"]))

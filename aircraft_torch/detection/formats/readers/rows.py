@@ -14,7 +14,7 @@ from aircraft_torch.utils.folders import FileList
 from aircraft_torch.utils.plain_rows import NotPlainError, parse_plain
 from aircraft_torch.utils.text_table import TextTable
 
-_BLOCK_BYTES = 1 << 19
+_BLOCK_BYTES = 1 << 20
 _SPECIAL = b'\t;|,"#\x1a'  # other separators, decimal commas, quotes, comments and an old mark for the end of a file
 
 

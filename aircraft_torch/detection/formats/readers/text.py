@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -97,7 +98,9 @@ def _read_plain_folder(request: ReadRequest) -> _Cells | None:
     if not flags <= {"0", "1", *_FLAG_WORDS}:
         return None
     if named_columns is None and source.format != "yolo":
-        are_fractions = all(column.min() > -0.5 and column.max() < 1.5 for column in part.parsed.values())
+        are_fractions = all(
+            chunk.min() > -0.5 and chunk.max() < 1.5 for chunk in chain.from_iterable(part.parsed.values())
+        )
         if not are_fractions or not all(_fits_yolo([word]) for word in _joined([part], "class").words):
             return None
     return _Cells(named_columns, [part], where, [], [])
@@ -124,7 +127,7 @@ def _records(request: ReadRequest, cells: _Cells) -> Records:
     optional = [name for name in _OPTIONAL if any(name in part for part in parts)]
     for part in parts:
         _spell_flags_as_numbers(part, optional)
-    values = joined_numbers(parts, sides + optional)
+    coordinates, others = joined_numbers(parts, sides, optional)
 
     conventions = Conventions(
         "yolo" if named_columns is None else "text",
@@ -134,11 +137,11 @@ def _records(request: ReadRequest, cells: _Cells) -> Records:
         digits_are="number" if named_columns is None or source.format == "yolo" else "either",
         map_values="id" if "id" in columns else "position",
     )
-    boxes = np.column_stack(values[:4])
+    boxes = coordinates.T
     records = Records(
         path, conventions, images, image, class_keys(classes.words), classes.codes, boxes, box_format, where
     )
-    records.columns = dict(zip(optional, values[4:], strict=True))
+    records.columns = dict(zip(optional, others, strict=True))
     # No box in pixels is that small. Open Images' header, for one, does not say that its boxes are normalised.
     lowest = records.boxes.min(initial=0.5)
     highest = records.boxes.max(initial=0.5)
@@ -153,7 +156,12 @@ def _records(request: ReadRequest, cells: _Cells) -> Records:
     is_near = lowest >= -1.5 and highest <= 2.5
     if records.normalised and not is_near and (is_far := (np.abs(records.boxes - 0.5) > 2).any(1)).any():
         raise InputError(f"{where(int(is_far.argmax()))}: the box is not normalised to 0…1: check --{side}-columns")
-    if named_columns is None and source.format is None and len(boxes) and not _only_yolo_fits(np.array(values), side):
+    if (
+        named_columns is None
+        and source.format is None
+        and len(boxes)
+        and not _only_yolo_fits(np.vstack([coordinates, others]), side)
+    ):
         raise unknown_order(path, side)
     return records
 

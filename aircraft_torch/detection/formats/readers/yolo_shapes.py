@@ -91,7 +91,7 @@ def _read_files(files: FileList, usual_length: int) -> tuple[list[_File], Places
     if plain := plain_columns(files, ["class", *values], values):
         rows, places = plain
         lengths = np.full(len(rows.lines), usual_length)
-        numbers = np.column_stack(rows.number_columns(*values)).ravel()
+        numbers = rows.numbers(*values).T.ravel()
         return [_File(rows.cells["class"], numbers, lengths, rows.lines)], places
     parts = [_read_file(file) for file in files]
     return parts, Places(files, [part.lines for part in parts])
