@@ -149,6 +149,7 @@ def _parts(side: Instances, is_paired: Tensor, image_cuts: list[int]) -> Iterato
 
 def _true_positive_of_each_object(matches: Matches) -> Tensor:
     """`[G]` rows of predictions, over all sizes."""
-    attempts = where_true(matches.finds_gt[0] & (matches.attempt_threshold == 0))
-    pred_row = take(matches.ranking.row, take(matches.attempt_rank, attempts))
-    return torch.full_like(matches.gt.label, NO_ROW).scatter_(0, take(matches.matched_gt[0], attempts), pred_row)
+    attempts = matches.first_attempts
+    found = where_true(attempts.finds_gt[0])
+    gt_row = take(attempts.matched_gt[0], found)
+    return torch.full_like(matches.gt.label, NO_ROW).scatter_(0, gt_row, take(attempts.row, found))

@@ -105,7 +105,7 @@ def _own_predictions(matches: Matches) -> _Predictions:
         added_by=torch.full_like(pred.label, _NO_TYPE, dtype=torch.uint8),
         is_tp=matches.is_true_positive,
         is_fp=matches.is_false_positive,
-        finds_gt=_finds_gt_by_row(matches),
+        finds_gt=matches.by_row(matches.first_attempts.finds_gt),
     )
 
 
@@ -134,14 +134,6 @@ def _new_predictions(
         is_fp=torch.zeros_like(is_tp),
         finds_gt=is_tp,
     )
-
-
-def _finds_gt_by_row(matches: Matches) -> Tensor:
-    """`[L, N]`: `Matches.finds_gt` at the first IoU threshold."""
-    attempts = where_true(matches.attempt_threshold == 0)
-    rows = take(matches.ranking.row, take(matches.attempt_rank, attempts))
-    finds_gt = take_columns(matches.finds_gt, attempts)
-    return torch.zeros_like(matches.rank_in_level).scatter_(1, rows.expand_as(finds_gt), finds_gt)
 
 
 def _as_matches(matches: Matches, pred: _Predictions) -> Matches:

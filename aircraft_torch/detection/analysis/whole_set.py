@@ -90,11 +90,8 @@ class WholeSet:
 
     def _is_matched_to(self, objects: Tensor) -> Tensor:
         """For each prediction of `matches`: whether it matches one of a `[G]` mask at the first IoU threshold."""
-        matches = self.matches
-        is_on_object = take(pad(objects, (0, 1)), matches.matched_gt[0])
-        attempts = where_true(is_on_object & (matches.attempt_threshold == 0))
-        rows = take(matches.ranking.row, take(matches.attempt_rank, attempts))
-        return torch.zeros_like(matches.pred.label, dtype=torch.bool).index_fill_(0, rows, True)
+        is_on_object = take(pad(objects, (0, 1)), self.matches.first_attempts.matched_gt[0])
+        return self.matches.by_row(is_on_object[None])[0]
 
     def _for_every_prediction(self, flags: Tensor, if_dropped: bool) -> Tensor:
         """`[N]`, from a flag for each prediction of `matches`."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,15 @@ from aircraft_torch.detection.instances import Instances
 from aircraft_torch.detection.protocol import Protocol
 from aircraft_torch.utils.sorting import invert
 from aircraft_torch.utils.tensors import take, take_columns
+
+
+class FirstAttempts(NamedTuple):
+    """The columns of `Matches` for the F attempts at the first IoU threshold, which most analyses use."""
+
+    row: Tensor  # [F] the prediction's row
+    matched_gt: Tensor  # [L, F] int64
+    finds_gt: Tensor  # [L, F]
+    counts_as_tp: Tensor  # [L, F]
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,7 @@ class Matches:
 
     attempt_threshold: Tensor  # [A] the index of the threshold
     attempt_rank: Tensor  # [A]
-    matched_gt: Tensor  # [L, A] the object's row, or G for no match
+    matched_gt: Tensor  # [L, A] int32 or int64: the object's row, or G for no match
     finds_gt: Tensor  # [L, A] the matched object is one that the level has to find
     # [L, A] the same, but at the level of the prediction's own size if it has one. If none has, this *is* `finds_gt`.
     counts_as_tp: Tensor
@@ -54,41 +64,46 @@ class Matches:
     def within_slice(self, in_slice: Tensor) -> "Matches":
         """Ignore the objects outside a `[G]` mask, and the predictions that match them. No match changes."""
         gt = self.gt.with_columns(in_slice=in_slice)
-        is_kept_match = take_columns(pad(in_slice, (0, 1)).expand(self.matched_gt.shape[0], -1), self.matched_gt)
+        is_kept_match = take(pad(in_slice, (0, 1)), self.matched_gt.reshape(-1)).view_as(self.finds_gt)
         finds_gt = self.finds_gt & is_kept_match
         counts_as_tp = finds_gt if self.counts_as_tp is self.finds_gt else self.counts_as_tp & is_kept_match
         gt_in_level = self.gt_in_level & in_slice
         return replace(self, gt=gt, gt_in_level=gt_in_level, finds_gt=finds_gt, counts_as_tp=counts_as_tp)
 
     @cached_property
-    def _at_first_threshold(self) -> slice:
-        return slice(int((self.attempt_threshold == 0).sum()))
+    def first_attempts(self) -> FirstAttempts:
+        """The attempts at the first threshold."""
+        count = int(torch.searchsorted(self.attempt_threshold, 1))
+        return FirstAttempts(
+            take(self.ranking.row, self.attempt_rank[:count]),
+            self.matched_gt[:, :count].long(),
+            self.finds_gt[:, :count],
+            self.counts_as_tp[:, :count],
+        )
 
-    @cached_property
-    def _attempt_rows(self) -> Tensor:
-        """`[L, attempts at the first threshold]`: their predictions' rows."""
-        rows = take(self.ranking.row, self.attempt_rank[self._at_first_threshold])
-        return rows.expand(self.matched_gt.shape[0], -1)
+    def by_row(self, flags: Tensor) -> Tensor:
+        """`[L, N]` bools from a table of `first_attempts`. They are False for all other predictions."""
+        rows = self.first_attempts.row.expand_as(flags)
+        return flags.new_zeros(flags.shape[0], len(self.pred)).scatter_(1, rows, flags)
 
     @cached_property
     def is_true_positive(self) -> Tensor:
         """`[L, N]` bools, by row."""
-        is_tp = self.counts_as_tp[:, self._at_first_threshold]
-        return torch.zeros_like(self.rank_in_level).scatter_(1, self._attempt_rows, is_tp)
+        return self.by_row(self.first_attempts.counts_as_tp)
 
     @cached_property
     def is_false_positive(self) -> Tensor:
         """`[L, N]` bools, by row."""
         in_level = take_columns(self.rank_in_level, invert(self.ranking.row).long())
-        has_match = self.matched_gt[:, self._at_first_threshold] < len(self.gt)
-        return in_level & ~torch.zeros_like(in_level).scatter_(1, self._attempt_rows, has_match)
+        return in_level & ~self.by_row(self.first_attempts.matched_gt < len(self.gt))
 
     @cached_property
     def found_at(self) -> Tensor:
         """`[L, G]`: the score of the prediction that found each of a level's objects, and otherwise NaN."""
+        attempts = self.first_attempts
         no_match = len(self.gt)
-        gt_row = self.matched_gt.masked_fill(~self.finds_gt, no_match)[:, self._at_first_threshold]
-        score = take(self.pred.score, self._attempt_rows[0]).expand_as(gt_row)
+        gt_row = attempts.matched_gt.masked_fill(~attempts.finds_gt, no_match)
+        score = take(self.pred.score, attempts.row).expand_as(gt_row)
         return score.new_full((gt_row.shape[0], no_match + 1), torch.nan).scatter_(1, gt_row, score)[:, :-1]
 
     @property

@@ -138,7 +138,7 @@ def join_matches(parts: Sequence[Part], whole: Task) -> Matches:
         rank_in_level=torch.cat([part.rank_in_level for part in parts], dim=1),
         attempt_threshold=torch.repeat_interleave(per_threshold, output_size=attempts),
         attempt_rank=by_attempt([part.attempt_rank for part in parts], torch.int64),
-        matched_gt=by_attempt([part.matched_gt for part in parts], torch.int64).expand_as(finds_gt),
+        matched_gt=by_attempt([part.matched_gt for part in parts], torch.int32).expand_as(finds_gt),
         finds_gt=finds_gt,
         counts_as_tp=counts_as_tp,
     )

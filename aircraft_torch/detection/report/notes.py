@@ -31,7 +31,7 @@ def count_left_out(data: DetectionSet, matches: Matches, scores: Scores) -> dict
         )
     on_other_objects = 0
     if "in_slice" in matches.gt.columns:
-        matched = matches.matched_gt[0][matches.attempt_threshold == 0]
+        matched = matches.first_attempts.matched_gt[0]
         on_other_objects = int(pad(matches.gt.is_outside_slice, (0, 1))[matched].sum())
     # A limit for each class is applied during matching, so its count is what remains.
     dropped = {kind: count for kind, count in matches.left_out.items() if kind != _BEYOND_LIMIT}

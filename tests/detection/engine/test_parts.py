@@ -37,5 +37,5 @@ def test_joined_matches_equal_those_of_one_matching(seed, protocol, device, monk
 
     assert len(ranges) > 1 or len(classes) == 1
     assert [label for labels in ranges for label in labels] == classes
-    assert plain(joined) == plain(whole)
+    assert plain(replace(joined, matched_gt=joined.matched_gt.long())) == plain(whole)
     assert (joined.counts_as_tp is joined.finds_gt) == (whole.counts_as_tp is whole.finds_gt)
