@@ -37,7 +37,12 @@ class CodedCells(Sequence[str]):
         """The cells of some parts, one after another."""
         if len(parts) == 1 and isinstance(parts[0], CodedCells):
             return parts[0]
-        return cls(*factorise(list(chain.from_iterable(parts))))
+        coded = [part for part in parts if isinstance(part, CodedCells)]
+        if not parts or len(coded) < len(parts):
+            return cls(*factorise(list(chain.from_iterable(parts))))
+        words, codes = factorise([word for part in coded for word in part.words])
+        codes_of_parts = np.split(codes, np.cumsum([len(part.words) for part in coded[:-1]]))
+        return cls(words, np.concatenate([own[part.codes] for own, part in zip(codes_of_parts, coded, strict=True)]))
 
     def map(self, function: Callable[[str], str]) -> "CodedCells":
         """A function of each cell."""

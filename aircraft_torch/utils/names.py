@@ -119,6 +119,10 @@ class ImageLookup(Lookup):
         super().__init__(names, loose_image_name)
 
     @cached_property
+    def _has_folders(self) -> bool:
+        return any("/" in name or "\\" in name for name in self._names)
+
+    @cached_property
     def _paths(self) -> _PathIndex:
         keys = [image_key(name) for name in self._names]
         whole = _index(keys)
@@ -150,7 +154,7 @@ class ImageLookup(Lookup):
 
     def has_namesakes(self, name: str) -> bool:
         """Whether several images have this name, and not all of them are in the top folder."""
-        return bool(self._paths.namesakes) and loose_image_name(name) in self._paths.namesakes
+        return self._has_folders and bool(self._paths.namesakes) and loose_image_name(name) in self._paths.namesakes
 
     def find_file(self, folder: str, name: str) -> int | None:
         """`find` for a file in a folder, whose own path may tell namesakes apart."""

@@ -39,23 +39,11 @@ def parse_plain(
     The result is None unless there are lines, and each has a cell for every name, a finite number in the `numeric`
     columns, and the `fixed` text at some places. The rows are numbered from 1. Columns that are named "" are skipped.
     """
-    places = {name: place for place, name in enumerate(names) if name}
-    if len(places) < len(names) - names.count(""):
+    named = [name for name in names if name]
+    if len(set(named)) < len(named):
         return None
-    types = [pa.float64() if name in numeric else _WORD if name else pa.string() for name in names]
-    schema = pa.schema([(str(place), type_) for place, type_ in enumerate(types)])
-
-    def parse(block: bytes) -> pa.Table:
-        table = _parse_at_spaces(schema, block) if separator is None else _parse(schema, separator, block)
-        if not all(_holds_only(table[place], text) for place, text in (fixed or {}).items()):
-            raise NotPlainError
-        numbers = [chunk for column in table.columns if column.type == pa.float64() for chunk in column.chunks]
-        if not all(np.isfinite(values).all() for values in _values(numbers, np.float64)):
-            raise NotPlainError
-        return table.select(list(places.values()))
-
     try:
-        tables = map_in_threads(parse, blocks)
+        tables = map_in_threads(_BlockParser(separator, names, numeric, fixed or {}).parse, blocks)
     except (NotPlainError, pa.ArrowInvalid):
         return None
     if not tables:
@@ -63,58 +51,69 @@ def parse_plain(
 
     table = pa.concat_tables(tables)
     columns = Columns(path, range(1, len(table) + 1), {})
-    for name, place in places.items():
+    for name, column in zip(named, table.columns, strict=True):
         if name in numeric:
-            columns.parsed[name] = _values(table[str(place)].chunks, np.float64)
-        else:
-            cells = _coded(table[str(place)])
-            if separator is None and _SPACE.search("".join(cells.words)):  # such as a no-break space
-                return None
-            columns.cells[name] = cells if separator is None else cells.map(lambda word: word.lstrip(" "))
+            columns.parsed[name] = _values(column, np.float64)
+            continue
+        column = column.unify_dictionaries(_MEMORY)
+        codes = np.concatenate(_values(column, np.int32), dtype=np.int64)
+        cells = CodedCells(column.chunk(0).dictionary.to_pylist(), codes)
+        if separator is None and _SPACE.search("".join(cells.words)):  # such as a no-break space
+            return None
+        columns.cells[name] = cells if separator is None else cells.map(lambda word: word.lstrip(" "))
     return columns
 
 
-def _parse(schema: pa.Schema, separator: str, block: bytes) -> pa.Table:
-    """Between spaces an empty cell is null."""
-    return csv.read_csv(
-        pa.BufferReader(block),
-        csv.ReadOptions(column_names=schema.names, use_threads=False),
-        csv.ParseOptions(delimiter=separator, quote_char=False, ignore_empty_lines=False),
-        csv.ConvertOptions(column_types=schema, null_values=[""] * (separator == " "), strings_can_be_null=True),
-        _MEMORY,
-    )
+class _BlockParser:
+    """The arguments are those of `parse_plain`."""
+
+    def __init__(
+        self, separator: str | None, names: Sequence[str], numeric: Collection[str], fixed: Mapping[int, bytes]
+    ) -> None:
+        types = [pa.float64() if name in numeric else _WORD if name else pa.binary() for name in names]
+        for place, text in fixed.items():
+            types[place] = pa.binary(len(text))
+        titles = list(map(str, range(len(names))))
+        self._splits_at_spaces = separator is None
+        self._fixed = fixed
+        self._numeric = [place for place, name in enumerate(names) if name in numeric]
+        self._named = [place for place, name in enumerate(names) if name]
+        self._options = (
+            csv.ReadOptions(column_names=titles, use_threads=False),
+            csv.ParseOptions(delimiter=separator or " ", quote_char=False, ignore_empty_lines=False),
+            csv.ConvertOptions(
+                column_types=dict(zip(titles, types, strict=True)),
+                null_values=[""] if self._splits_at_spaces else [],  # which `_read` refuses
+                strings_can_be_null=True,
+            ),
+        )
+
+    def parse(self, block: bytes) -> pa.Table:
+        """The columns that have a name."""
+        if self._splits_at_spaces:
+            with suppress(NotPlainError, pa.ArrowInvalid):
+                return self._read(block)
+            # Arrow splits at every single space, so columns that are aligned or padded need a second try.
+            block = b"\n".join(b" ".join(line.split()) for line in block.split(b"\n"))
+        return self._read(block)
+
+    def _read(self, block: bytes) -> pa.Table:
+        table = csv.read_csv(pa.BufferReader(block), *self._options, _MEMORY)
+        if any(column.null_count for column in table.columns):
+            raise NotPlainError
+        numbers = (values for place in self._numeric for values in _values(table[place], np.float64))
+        if not all(np.isfinite(values).all() for values in numbers):
+            raise NotPlainError
+        if not all(_holds_only(table[place], text) for place, text in self._fixed.items()):
+            raise NotPlainError
+        return table.select(self._named)
 
 
-def _parse_at_spaces(schema: pa.Schema, block: bytes) -> pa.Table:
-    """Arrow splits at every space, so columns that are aligned or padded need a second try."""
-    with suppress(NotPlainError, pa.ArrowInvalid):
-        return _without_nulls(_parse(schema, " ", block))
-    lines = (b" ".join(line.split()) for line in block.split(b"\n"))
-    return _without_nulls(_parse(schema, " ", b"\n".join(lines)))
-
-
-def _without_nulls(table: pa.Table) -> pa.Table:
-    if any(column.null_count for column in table.columns):
-        raise NotPlainError
-    return table
+def _values(column: pa.ChunkedArray, dtype: type[np.generic]) -> list[NDArray[Any]]:
+    """A view of each chunk of a column without nulls. Arrow's `to_numpy` would import pandas."""
+    return [np.frombuffer(chunk.buffers()[1], dtype, len(chunk)) for chunk in column.chunks]
 
 
 def _holds_only(column: pa.ChunkedArray, text: bytes) -> bool:
-    """The cells of a chunk lie end to end in one buffer, so one comparison serves all of them."""
-    for chunk in column.chunks:
-        _, offsets, cells = chunk.buffers()
-        lengths = np.diff(np.frombuffer(offsets, np.int32, len(chunk) + 1))
-        if (lengths != len(text)).any() or not cells.to_pybytes().startswith(text * len(chunk)):
-            return False
-    return True
-
-
-def _values(chunks: list[pa.Array], dtype: type[np.generic]) -> list[NDArray[Any]]:
-    """Views of arrays that have no nulls. Arrow's `to_numpy` would import pandas."""
-    return [np.frombuffer(chunk.buffers()[1], dtype, len(chunk)) for chunk in chunks]
-
-
-def _coded(column: pa.ChunkedArray) -> CodedCells:
-    chunks = column.unify_dictionaries(_MEMORY).chunks
-    codes = np.concatenate(_values(chunks, np.int32), dtype=np.int64)
-    return CodedCells(chunks[0].dictionary.to_pylist(), codes)
+    """Given cells of the text's length. They lie end to end, so one comparison serves a whole chunk."""
+    return not text or all(chunk.buffers()[1].to_pybytes().startswith(text * len(chunk)) for chunk in column.chunks)

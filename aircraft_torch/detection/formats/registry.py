@@ -47,7 +47,7 @@ class Format(NamedTuple):
         if not self.signature:
             return True
         has_prefix = re.compile(self.prefix).match
-        with_suffix = compress(files.names, map(self.suffixes.__contains__, suffixes))
+        with_suffix = compress(files.names, map(set(self.suffixes).__contains__, suffixes))
         own = (files.folder / name for name in with_suffix if has_prefix(_own_name(name)))
         starts = list(islice(filter(None, map(read_start, own)), _SAMPLED_FILES))
         if not starts and self.prefix:  # empty files can only go by their names
