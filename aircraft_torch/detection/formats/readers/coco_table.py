@@ -7,7 +7,7 @@ With a line break for each opening brace and a comma for all other punctuation, 
      "image_id", 7, "bbox", ,1, 2, 3, 4,, "score", 0.5, "category_id", 1,,
 
 The first result says what each column holds. A file in which any row differs is left to the general reader, which also
-names any error.
+names any error. Only a slip that leaves no doubt about the values can pass, such as a comma in place of a colon.
 """
 
 import io
