@@ -51,7 +51,7 @@ def add_commands(commands: Any) -> None:
         "--max-detections",
         nargs="+",
         metavar="N",
-        help="the most predictions for each image, and in most protocols class",
+        help="the most predictions for each class in an image; under lvis and visdrone, for the whole image",
     )
     add("--no-difficult", action="store_true", help="count difficult objects like any other")
 

@@ -73,17 +73,21 @@ def describe_size_sources(data: DetectionSet, protocol: Protocol) -> str:
     objects = ", ".join(f"{counts[name]:,} from {name}" for name in _SOURCES if counts[name]) or "none"
     if counts["absent_from_map"]:
         objects += f" ({counts['absent_from_map']:,} absent from their map count 0)"
-    if (data.gt.is_crowd | data.gt.is_difficult).any():
-        objects += ", with the crowd and difficult ones"
-    if data.gt.is_outside_slice.any():
-        objects += ", with those of other slices"
-    bare_source = "boxes" if protocol.matches_each_level else "their objects, or if false from boxes"
-    if protocol.scales_boxes_by_fill and counts["boxes"] < len(data.gt):
-        bare_source += " times the usual fill"
+    if unscored := len(data.gt) - int(data.gt.is_required.sum()):
+        objects += f" (including {unscored:,} left out of mAP)"
     sized = counts["sized_predictions"]
-    sources = {"their masks or area": sized, bare_source: len(data.pred) - sized}
-    predictions = ", ".join(f"{count:,} from {source}" for source, count in sources.items() if count) or "none"
-    return f"Pixel counts of objects: {objects}. Of predictions: {predictions}."
+    bare = len(data.pred) - sized
+    sources = {
+        "from their masks or area": sized,
+        "from boxes" if protocol.matches_each_level else "with only a box": bare,
+    }
+    predictions = ", ".join(f"{count:,} {source}" for source, count in sources.items() if count) or "none"
+    text = f"Pixel counts of objects: {objects}. Of predictions: {predictions}."
+    if not bare or protocol.matches_each_level:
+        return text
+    is_scaled = protocol.scales_boxes_by_fill and counts["boxes"] < len(data.gt)
+    otherwise = "its area times the class's median fill" if is_scaled else "its area"
+    return f"{text} Such a box has its object's count if it is a true positive, and otherwise {otherwise}."
 
 
 def describe_input_size(size: tuple[int, int] | None) -> str:

@@ -233,6 +233,14 @@ class SizeRecall:
         return f" [{percent(self.confidence)} interval: {span}]"
 
 
+def describe_columns(confidence: float) -> str:
+    """A note on the columns of the lower limit."""
+    return (
+        f"The {percent(confidence)} interval runs from 'low pixels' to 'sure pixels'. Where no lower limit was "
+        "found, 'pixels' is the smallest object that was found."
+    )
+
+
 def smallest_sizes(overall: SizeRecall, class_names: Mapping[int, str]) -> Table:
     """A row for all objects, then one for each class that has any, the commonest first."""
     rows = [{"class": "all", **overall.row()}]
@@ -240,8 +248,5 @@ def smallest_sizes(overall: SizeRecall, class_names: Mapping[int, str]) -> Table
         rows.append({"class": class_names[label], **overall.of_class(label).row()})
     rows.sort(key=lambda row: -row["objects"])
     title = f"Smallest object area in pixels at which recall reaches {percent(overall.target)} {overall.at_threshold}"
-    note = (
-        f"The {percent(overall.confidence)} interval runs from 'low pixels' to 'sure pixels'. Where no lower limit was "
-        "found, 'pixels' is the smallest object that was found. The 'upper' columns give a limit for large objects."
-    )
+    note = f"{describe_columns(overall.confidence)} The 'upper' columns give a limit for large objects."
     return Table.of_rows(title, list(rows[0]), rows, note)

@@ -29,7 +29,7 @@ from aircraft_torch.utils.plain_rows import NotPlainError, parse_plain
 _BLOCK_BYTES = 1 << 21
 _FIRST_RESULT = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*(\{[^{}]*\})(\s*,\s*)\{")
 _END_OF_LIST = re.compile(rb"\}[ \t\r\n]*\][ \t\r\n]*\Z")
-_AS_CSV = bytes.maketrans(b"{:[]}\t\r\n", b"\n,,,,   ")
+_AS_CSV = bytes.maketrans(b"{:[]}\t\r\n", b"\n,,,,\t\t\t")
 _BOX = ["x", "y", "w", "h"]
 _TYPES: dict[str, Any] = {"image_id": Id, "category_id": Id, "file_name": str | None}  # of the other values
 
