@@ -87,7 +87,7 @@ def describe_size_sources(data: DetectionSet, protocol: Protocol) -> str:
         return text
     is_scaled = protocol.scales_boxes_by_fill and counts["boxes"] < len(data.gt)
     otherwise = "its area times the class's median fill" if is_scaled else "its area"
-    return f"{text} Such a box has its object's count if it is a true positive, and otherwise {otherwise}."
+    return f"{text}\nSuch a box has its object's count if it is a true positive, and otherwise {otherwise}."
 
 
 def describe_input_size(size: tuple[int, int] | None) -> str:
