@@ -64,6 +64,11 @@ def parse_plain(
     return columns
 
 
+def with_single_spaces(block: bytes) -> bytes:
+    """Lines with one space between their cells, and none around them."""
+    return b"\n".join(b" ".join(line.split()) for line in block.split(b"\n"))
+
+
 class _BlockParser:
     """The arguments are those of `parse_plain`."""
 
@@ -94,7 +99,7 @@ class _BlockParser:
             with suppress(NotPlainError, pa.ArrowInvalid):
                 return self._read(block)
             # Arrow splits at every single space, so columns that are aligned or padded need a second try.
-            block = b"\n".join(b" ".join(line.split()) for line in block.split(b"\n"))
+            block = with_single_spaces(block)
         return self._read(block)
 
     def _read(self, block: bytes) -> pa.Table:

@@ -19,6 +19,8 @@ FORMS = {
     "yolo": (FOLDER, "", "1 0.5 0.4 0.2 0.1", "truth", None),
     "yolo results": (FOLDER, "", "1 0.5 0.4 0.2 0.1 0.9", "prediction", None),
     "yolo-obb": (FOLDER, "", "1 0.1 0.1 0.5 0.1 0.5 0.5 0.1 0.5", "truth", None),
+    "yolo-seg": (FOLDER, "", "1 0.1 0.1 0.5 0.1 0.5 0.5\n2 0.1 0.1 0.5 0.1 0.6 0.3 0.5 0.5 0.1 0.5", "truth", None),
+    "dota": (FOLDER, "", "1 2 30 2 30 40 1 40 jet 1", "truth", None),
     "flags": (FOLDER, "", "1 2 30 40 jet 0", "truth", "x1 y1 x2 y2 class crowd"),
     "skipped column": (FOLDER, "", "jet 1 2 30 40 old", "truth", "class x1 y1 x2 y2 -"),
     "visdrone": (FOLDER, "", "1,2,30,40,1,3,0,0", "truth", None),
@@ -39,6 +41,7 @@ def outcome(source, side):
     if records.conventions.name == "coco results":  # the order of their images has no meaning
         values.pop("box_from_mask", None)
         return repr(([records.images[code] for code in values.pop("image")], records.classes, values, places))
+    values["segmentations"] = [*map(bytes, records.segmentations or ())]
     return repr((records.conventions, records.images, records.classes, records.normalised, values, places))
 
 

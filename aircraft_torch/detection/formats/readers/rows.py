@@ -11,7 +11,7 @@ from aircraft_torch.detection.formats.records import ImageInfo, ReadRequest
 from aircraft_torch.utils.columns import Columns
 from aircraft_torch.utils.files import decode_text
 from aircraft_torch.utils.folders import FileList
-from aircraft_torch.utils.plain_rows import NotPlainError, parse_plain
+from aircraft_torch.utils.plain_rows import NotPlainError, parse_plain, with_single_spaces
 from aircraft_torch.utils.text_table import TextTable
 
 _BLOCK_BYTES = 1 << 20
@@ -55,23 +55,47 @@ def plain_columns(
     The places, and not the columns, know each row's file and line. This is many times faster than a `TextTable`
     for each file.
     """
-    special = _SPECIAL.replace((separator or "").encode(), b"")
     counts: list[int] = []
-
-    def blocks() -> Iterator[bytes]:
-        for contents in _in_groups(files.contents()):
-            texts = _as_plain_texts(contents)
-            counts.extend(text.count(b"\n") + 1 if text else 0 for text in texts)
-            block = b"\n".join(filter(None, texts))
-            if any(character in block for character in special):
-                raise NotPlainError
-            if block:
-                yield block
-
-    columns = parse_plain(files[0], blocks(), separator, names, numeric)
+    columns = parse_plain(files[0], _blocks(files, separator, counts), separator, names, numeric)
     if columns is None or len(columns.lines) != sum(counts):
         return None
     return columns, Places(files, [range(1, count + 1) for count in counts])
+
+
+def plain_numbers(files: FileList) -> tuple[NDArray[np.float64], NDArray[np.int64], Places] | None:
+    """`plain_columns` for rows of any length that hold only numbers: all numbers, and how many each row has."""
+    counts: list[int] = []
+    lengths = []
+
+    def one_number_a_line(block: bytes) -> bytes:
+        text = np.frombuffer(block, np.uint8)
+        is_gap = text <= ord(" ")
+        if is_gap[0] or (is_gap[1:] & is_gap[:-1]).any():
+            block = with_single_spaces(block)
+            text = np.frombuffer(block, np.uint8)
+        spaces = np.flatnonzero(text == ord(" "))
+        spaces_before_end = spaces.searchsorted(np.flatnonzero(text == ord("\n")))
+        lengths.append(np.diff(spaces_before_end, prepend=0, append=len(spaces)) + 1)
+        return block.replace(b" ", b"\n")
+
+    columns = parse_plain(files[0], map(one_number_a_line, _blocks(files, None, counts)), ",", ["value"], ["value"])
+    if columns is None:
+        return None
+    places = Places(files, [range(1, count + 1) for count in counts])
+    return columns.numbers("value")[0], np.concatenate(lengths), places
+
+
+def _blocks(files: FileList, separator: str | None, counts: list[int]) -> Iterator[bytes]:
+    """The lines of neighbouring files. Each file's number of lines is added to `counts`."""
+    special = _SPECIAL.replace((separator or "").encode(), b"")
+    for contents in _in_groups(files.contents()):
+        texts = _as_plain_texts(contents)
+        counts.extend(text.count(b"\n") + 1 if text else 0 for text in texts)
+        block = b"\n".join(filter(None, texts))
+        if any(character in block for character in special):
+            raise NotPlainError
+        if block:
+            yield block
 
 
 def _in_groups(contents: Iterable[bytes]) -> Iterator[list[bytes]]:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from aircraft_torch.detection.formats.readers.rows import Places, images_of_files, plain_columns
+from aircraft_torch.detection.formats.readers.rows import Places, images_of_files, plain_numbers
 from aircraft_torch.detection.formats.records import Conventions, ReadRequest, Records, as_segmentations, class_keys
 from aircraft_torch.errors import InputError
-from aircraft_torch.utils.columns import CodedCells, Columns
+from aircraft_torch.utils.columns import CodedCells, Columns, factorise
 from aircraft_torch.utils.folders import FileList
 from aircraft_torch.utils.text_table import TextTable
 
@@ -35,12 +35,13 @@ class _Rows(NamedTuple):
         """`[N, 4]` corners. Four coordinates are a centre and sides, and none give zeros."""
         corners = np.zeros((len(self.start), 4))
         for count in np.unique(self.length[self.length > 0]).tolist():
-            points = self.of_length(count).reshape(-1, count // 2, 2)
+            # With the rows in the last dimension, NumPy finds the extremes of many of them at once.
+            points = np.ascontiguousarray(self.of_length(count).T).reshape(count // 2, 2, -1)
             if count == _BOX:
-                low = points[:, 0] - points[:, 1] / 2
-                corners[self.length == count] = np.hstack([low, low + points[:, 1]])
+                low = points[0] - points[1] / 2
+                corners[self.length == count] = np.vstack([low, low + points[1]]).T
             else:
-                corners[self.length == count] = np.hstack([points.min(1), points.max(1)])
+                corners[self.length == count] = np.vstack([points.min(0), points.max(0)]).T
         return corners
 
 
@@ -54,7 +55,7 @@ class _File(NamedTuple):
 def read(request: ReadRequest) -> Records:
     """If every row has four points, they are rotated boxes. Otherwise boxes and polygons may be mixed."""
     has_scores = request.side == "prediction"
-    parts, places = _read_files(request.files, _QUADRILATERAL + has_scores)
+    parts, places = _read_files(request.files)
     lengths = np.concatenate([part.lengths for part in parts])
     rows = _Rows(np.concatenate([part.numbers for part in parts]), lengths.cumsum() - lengths, lengths - has_scores)
     _check_rows(request, rows, places)
@@ -85,14 +86,15 @@ def read(request: ReadRequest) -> Records:
     return records
 
 
-def _read_files(files: FileList, usual_length: int) -> tuple[list[_File], Places]:
-    """Files in which all rows have the usual length come as one part."""
-    values = [f"value {place}" for place in range(usual_length)]
-    if plain := plain_columns(files, ["class", *values], values):
-        rows, places = plain
-        lengths = np.full(len(rows.lines), usual_length)
-        numbers = rows.numbers(*values).T.ravel()
-        return [_File(rows.cells["class"], numbers, lengths, rows.lines)], places
+def _read_files(files: FileList) -> tuple[list[_File], Places]:
+    """Plain files come as one part."""
+    if plain := plain_numbers(files):
+        numbers, lengths, places = plain
+        starts = lengths.cumsum() - lengths
+        classes, codes = factorise(numbers[starts].tolist())
+        if all(number.is_integer() for number in classes):
+            words = CodedCells(list(map(str, classes)), codes)
+            return [_File(words, np.delete(numbers, starts), lengths - 1, ())], places
     parts = [_read_file(file) for file in files]
     return parts, Places(files, [part.lines for part in parts])
 
