@@ -31,7 +31,18 @@ SUITES = (
     "loading",
     "training",
 )
-PACKAGES = ("torch", "torchvision", "torchmetrics", "pillow", "numpy", "lightning", "timm", "pycocotools", *peers.FAST)
+PACKAGES = (
+    "torch",
+    "torchvision",
+    "torchmetrics",
+    "pillow",
+    "numpy",
+    "pyarrow",
+    "lightning",
+    "timm",
+    "pycocotools",
+    *peers.FAST,
+)
 READERS = ("globox", "supervision")
 
 

@@ -86,6 +86,8 @@ def mask(pixels: NDArray[np.bool_], left: int, top: int, image_size: tuple[int, 
 
 def joint_bounds(parts: Sequence[Shape]) -> Corners:
     """The box around all parts of an object."""
+    if len(parts) == 1:
+        return parts[0].bounds
     x1, y1, x2, y2 = zip(*(part.bounds for part in parts), strict=True)
     return min(x1), min(y1), max(x2), max(y2)
 
