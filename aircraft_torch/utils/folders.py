@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import overload
 
+from aircraft_torch.errors import InputError
 from aircraft_torch.utils.files import MAX_FILE_BYTES, PathLike, is_gzip, read_bytes, read_first_bytes, split_name
 
 _SMALL_FILE_BYTES = 1 << 16
@@ -58,7 +59,10 @@ class FileList(Sequence[Path]):
         """What `read_bytes` gives for each file."""
         small = min(_SMALL_FILE_BYTES, limit)
         for path in self.paths():
-            start = read_first_bytes(path, small)
+            try:
+                start = read_first_bytes(path, small)
+            except FileNotFoundError:
+                raise InputError(f"{path} is a link that leads nowhere, or has just been removed") from None
             yield start if len(start) < small and not is_gzip(path) else read_bytes(Path(path), limit)
 
 

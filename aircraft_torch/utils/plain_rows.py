@@ -37,7 +37,7 @@ def parse_plain(
     """Split blocks of whole lines in UTF-8 into columns. A `separator` of None stands for spaces.
 
     The result is None unless there are lines, and each has a cell for every name, a finite number in the `numeric`
-    columns, and the `fixed` text at some places. The rows are numbered from 1. Columns that are named "" are skipped.
+    columns, and the `fixed` text at some places. Rows are numbered from 1. Columns that are named "" are not kept.
     """
     named = [name for name in names if name]
     if len(set(named)) < len(named):
@@ -115,7 +115,7 @@ class _BlockParser:
 
 
 def _values(column: pa.ChunkedArray, dtype: type[np.generic]) -> list[NDArray[Any]]:
-    """A view of each chunk of a column without nulls. Arrow's `to_numpy` would import pandas."""
+    """A view of each chunk of a column that is unsliced and has no nulls. Arrow's `to_numpy` would import pandas."""
     return [np.frombuffer(chunk.buffers()[1], dtype, len(chunk)) for chunk in column.chunks]
 
 

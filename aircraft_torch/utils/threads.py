@@ -1,7 +1,8 @@
 """Work on independent chunks in several threads."""
 
+from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from operator import length_hint
 from typing import TypeVar
 
@@ -10,20 +11,30 @@ import torch
 Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")
 
+_AHEAD_PER_THREAD = 3
+
 
 def map_in_threads(function: Callable[[Chunk], Result], chunks: Iterable[Chunk]) -> list[Result]:
     """A function's results in order, from up to `torch.get_num_threads()` threads. The first error in order is raised.
 
-    Threads help only if the function spends most of its time outside the GIL. They start on the first chunks
-    while an iterator still makes the later ones.
+    Threads help only if the function spends most of its time outside the GIL. An iterator's chunks are taken only
+    a few ahead of the results, which bounds their memory and stops it soon after an error.
     """
     torch_threads = torch.get_num_threads()
     threads = min(torch_threads, length_hint(chunks, torch_threads))
     if threads <= 1:
         return [function(chunk) for chunk in chunks]
+    ahead = length_hint(chunks, _AHEAD_PER_THREAD * threads)
+    results = []
+    waiting: deque[Future[Result]] = deque()
     # Without the initializer, every worker would start a team of threads of its own for each tensor operation.
+    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
     try:
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            return list(pool.map(function, chunks))
+        for chunk in chunks:
+            if len(waiting) == ahead:
+                results.append(waiting.popleft().result())
+            waiting.append(pool.submit(function, chunk))
+        return results + [future.result() for future in waiting]
     finally:
+        pool.shutdown(cancel_futures=True)
         torch.set_num_threads(torch_threads)  # threads that start later take the last value that was set

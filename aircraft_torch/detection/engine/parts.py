@@ -106,10 +106,11 @@ def join_matches(parts: Sequence[Part], whole: Task) -> Matches:
     device = first.finds_gt.device
     pred, ranking = only_ranked(whole.pred, _joined_ranking([part.ranking for part in parts]))
     gt_in_level = first.gt_in_level.new_empty(first.gt_in_level.shape[0], len(whole.gt))
+    attempt_ranks = []
     first_rank = 0
     for part in parts:
         gt_in_level.index_copy_(1, part.gt_row, part.gt_in_level)
-        part.attempt_rank.add_(first_rank)
+        attempt_ranks.append(part.attempt_rank + first_rank)
         first_rank += part.ranking.row.shape[0]
 
     per_threshold = send([part.attempts_per_threshold for part in parts], device).sum(0)
@@ -137,7 +138,7 @@ def join_matches(parts: Sequence[Part], whole: Task) -> Matches:
         gt_in_level=gt_in_level,
         rank_in_level=torch.cat([part.rank_in_level for part in parts], dim=1),
         attempt_threshold=torch.repeat_interleave(per_threshold, output_size=attempts),
-        attempt_rank=by_attempt([part.attempt_rank for part in parts], torch.int64),
+        attempt_rank=by_attempt(attempt_ranks, torch.int64),
         matched_gt=by_attempt([part.matched_gt for part in parts], torch.int32).expand_as(finds_gt),
         finds_gt=finds_gt,
         counts_as_tp=counts_as_tp,

@@ -121,7 +121,7 @@ class Records:
 
     def repeated_rows(self) -> NDArray[np.int64]:
         """The rows that equal an earlier one of their image in class and shape, if `numbered`."""
-        # Sorting whole rows is slow, so one number first rules out nearly all of them.
+        # Sorting whole rows is slow, so a hash of image and place (with arbitrary factors) rules out most first.
         key = self.image + self.boxes[:, 0] / np.pi + self.boxes[:, 1] / np.e
         ordered = np.sort(key)
         candidates = np.flatnonzero(np.isin(key, ordered[1:][ordered[1:] == ordered[:-1]]))

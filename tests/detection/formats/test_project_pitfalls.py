@@ -243,3 +243,17 @@ def test_subsets_from_numbers_of_any_type(option):
     for value in (True, [True, False], np.ones(6, bool), torch.ones(6, dtype=torch.bool), [2.5], [np.nan], [None]):
         with pytest.raises(InputError, match="names or whole numbers"):
             score(value)
+
+
+def test_a_label_that_is_a_broken_link_is_no_image_without_objects():
+    data = project()
+    label = ROOT / "val/labels/va_1.txt"
+    label.unlink()
+    label.symlink_to("moved.txt")
+    with pytest.raises(InputError, match=r"va_1\.txt is a link that leads nowhere"):
+        evaluate_detection_files(data, run())
+
+
+def test_a_path_that_starts_with_two_slashes():
+    report = evaluate_detection_files(f"/{project().absolute()}", run())
+    assert sorted(report.image_names) == sorted(VAL)

@@ -1,6 +1,7 @@
 """Recognise a dataset by its folders: Ultralytics', Roboflow's, COCO's, Pascal VOC's, DOTA's and VisDrone's."""
 
 import os
+import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -27,14 +28,13 @@ def find_project(path: Path) -> Project | None:
     if data_yaml is not None:
         with suppress(InputError):  # its paths lead nowhere, so the folders have to show the splits
             return read_data_yaml(data_yaml)
-    if not _subfolders(path):  # each of the searches below would list all its files again
-        whole = _roboflow_export(path)
-        return Project(path, {"": whole}, data_yaml or _first_existing(path / CLASS_LIST)) if whole else None
-    if splits := _voc_devkit(path):
-        return Project(path, splits, default_kinds=("test", "val"))
-    if darknet := _darknet_root(path):
-        return darknet
-    splits = _coco_root(path) or _split_folders(path) or _split_subfolders(path)
+    splits: Splits = {}
+    if _subfolders(path):  # in a flat folder of labels, each of these searches would list all files for nothing
+        if splits := _voc_devkit(path):
+            return Project(path, splits, default_kinds=("test", "val"))
+        if darknet := _darknet_root(path):
+            return darknet
+        splits = _coco_root(path) or _split_folders(path) or _split_subfolders(path)
     if not splits and (whole := _annotated_folder(path)):
         splits = {"": whole}
     class_names = data_yaml or _first_existing(path / CLASS_LIST, path / "labels" / CLASS_LIST)
@@ -80,7 +80,7 @@ def _voc_devkit(root: Path) -> Splits:
 
 
 def _voc_split(year: Path, images: list[str]) -> Split:
-    files = FileList(year / "Annotations", [f"{image}.xml" for image in sorted(set(images))])
+    files = FileList(year / "Annotations", [posixpath.normpath(f"{image}.xml") for image in sorted(set(images))])
     for file in files.paths():
         if not os.path.isfile(file):  # noqa: PTH113 (it is quicker)
             raise InputError(f"{file} does not exist, though ImageSets/Main lists its image")
@@ -136,15 +136,10 @@ def _split_subfolders(root: Path) -> Splits:
     return splits
 
 
-def _roboflow_export(folder: Path) -> Callable[[], Split] | None:
-    export = _first_existing(folder / "_annotations.coco.json", folder / "_annotations.csv")
-    return None if export is None else partial(Split, export, folder)
-
-
 def _annotated_folder(folder: Path) -> Callable[[], Split] | None:
     """A folder that holds both the labels and the images of one split."""
-    if export := _roboflow_export(folder):
-        return export
+    if export := _first_existing(folder / "_annotations.coco.json", folder / "_annotations.csv"):
+        return partial(Split, export, folder)
     images = _first_existing(folder / "images", folder / "JPEGImages")
     if any(folder.glob("labelTxt*/")):
         return partial(_dota_split, folder, images)

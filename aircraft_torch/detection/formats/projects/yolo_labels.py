@@ -64,21 +64,28 @@ def yolo_split(images: list[str], folders: Iterable[Path]) -> Split:
         other = image_of.setdefault(label, image)
         if other != image:
             raise InputError(f"{other} and {image} would share the label file {label}: rename one")
-    root = Path(os.path.commonpath({label[: label.rfind("/") + 1] for label in image_of}))
+    root = _common_folder(image_of)
     in_folders = [file for folder in folders for file in text_files_in(in_labels(folder)).paths()]
     # Asking for each file is slow, and the listing shows that most labels exist and have no compressed form.
     uncompressed = set() if any(map(is_gzip, in_folders)) else set(in_folders)
     label_files = []
     for label in image_of:
         label_files += [label] if label in uncompressed else _existing(label)
-    start = len(prefix_of(root))
+    prefix = prefix_of(root)
     return Split(
         root,
-        label_files=FileList(root, [file[start:] for file in label_files]),
-        image_files={label[start:].removesuffix(".txt"): image for label, image in image_of.items()},
+        label_files=FileList(root, [file.removeprefix(prefix) for file in label_files]),
+        image_files={label.removeprefix(prefix).removesuffix(".txt"): image for label, image in image_of.items()},
         stray_labels=[file for file in in_folders if file not in image_of and _without_gzip(file) not in image_of],
         fault=missing_labels(images),
     )
+
+
+def _common_folder(files: Iterable[str]) -> Path:
+    """The innermost folder that holds some files. Unlike `os.path.commonpath`, it keeps a leading `//`."""
+    folders = [Path(folder) for folder in {os.path.dirname(file) for file in files}]  # noqa: PTH120 (it is quicker)
+    depth = len(Path(os.path.commonpath(folders)).parts)
+    return Path(*folders[0].parts[:depth])
 
 
 def folder_split(folder: Path) -> Split:

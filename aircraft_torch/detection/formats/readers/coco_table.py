@@ -65,11 +65,12 @@ def read_result_table(path: Path, content: bytes | None) -> ResultTable | None:
 
 def _layout_of(result: bytes, gap: bytes) -> tuple[list[str], dict[int, bytes]]:
     """The name of each column, and the text of those that hold a key or nothing. `gap` is between two results."""
-    msgspec.json.decode(result, type=_Result)
+    msgspec.json.decode(result, type=_Result)  # only to check its keys and types
     names: list[str] = []
     for key in msgspec.json.decode(result):
-        names += ["", "", *_BOX, ""] if key == "bbox" else ["", key]
-    names += ["", ""]
+        values = ["", *_BOX, ""] if key == "bbox" else [key]  # each bracket adds a blank cell
+        names += ["", *values]  # the key's own cell comes first
+    names += ["", ""]  # after the closing brace, and after the comma that follows it
     cells = (result[1:] + gap).translate(_AS_CSV).split(b",")
     if len(cells) != len(names):  # a text holds punctuation
         raise NotPlainError
