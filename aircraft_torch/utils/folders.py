@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import overload
+from typing import NamedTuple, overload
 
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.files import MAX_FILE_BYTES, PathLike, is_gzip, read_bytes, read_first_bytes, split_name
@@ -91,23 +93,47 @@ def files_in(folder: Path, suffixes: tuple[str, ...], skip: PathLike | None = No
 def _walk(folder: Path, suffixes: tuple[str, ...], excluded: set[Path]) -> list[str]:
     """Links to folders are followed. `excluded` holds the folders above, so that a link cannot loop."""
     excluded = excluded | {folder.resolve()}
-    names = []
-    subfolders = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            name = entry.name
-            if name[0] == "." or name == "__MACOSX":
-                continue
-            if entry.is_dir():
-                subfolders.append(name)
-            elif name.lower().endswith(suffixes):
-                names.append(name)
-    names.sort()  # files with one stem keep this order
-    names.sort(key=lambda name: split_name(name)[0])
-    for subfolder in sorted(subfolders):
-        if (folder / subfolder).resolve() not in excluded:
+    listing = list_folder(folder)
+    names = [name for name in listing.files if name.lower().endswith(suffixes) and name[0] != "."]
+    for subfolder in listing.subfolders:
+        if subfolder[0] != "." and subfolder != "__MACOSX" and (folder / subfolder).resolve() not in excluded:
             names += [f"{subfolder}/{name}" for name in _walk(folder / subfolder, suffixes, excluded)]
     return names
+
+
+class Listing(NamedTuple):
+    """The names in a folder."""
+
+    files: list[str]  # in order of stem
+    subfolders: list[str]  # in order of name
+
+
+_listings: ContextVar[dict[Path, Listing]] = ContextVar("listings")
+
+
+@contextmanager
+def listing_folders_once() -> Iterator[None]:
+    """Inside this block, `list_folder` remembers its results. Recognising a layout looks into a folder many times."""
+    token = _listings.set({})
+    try:
+        yield
+    finally:
+        _listings.reset(token)
+
+
+def list_folder(folder: Path) -> Listing:
+    """A link to a folder counts as a folder. The caller must not change the lists."""
+    known = _listings.get({})
+    if folder not in known:
+        listing = Listing([], [])
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                (listing.subfolders if entry.is_dir() else listing.files).append(entry.name)
+        listing.subfolders.sort()
+        listing.files.sort()  # files with one stem keep this order
+        listing.files.sort(key=lambda name: split_name(name)[0])
+        known[folder] = listing
+    return known[folder]
 
 
 def name_in(folder: Path, file: Path) -> str:

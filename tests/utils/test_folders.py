@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from aircraft_torch import LimitError
-from aircraft_torch.utils.folders import files_in
+from aircraft_torch.utils.folders import files_in, listing_folders_once
 
 
 @pytest.mark.parametrize("folder", [".", "labels"])
@@ -22,3 +22,12 @@ def test_a_list_of_files_gives_paths_stems_and_contents(tmp_path, monkeypatch, f
     assert list(files.contents()) == list(contents.values())
     with pytest.raises(LimitError, match=r"a-1\.TXT holds 65,536 bytes"):
         list(files[:2].contents(limit=10))
+
+
+def test_a_listing_is_remembered_only_inside_the_block(tmp_path):
+    (tmp_path / "a.txt").touch()
+    with listing_folders_once():
+        assert files_in(tmp_path, (".txt",)).names == ["a.txt"]
+        (tmp_path / "b.txt").touch()
+        assert files_in(tmp_path, (".txt",)).names == ["a.txt"]
+    assert files_in(tmp_path, (".txt",)).names == ["a.txt", "b.txt"]

@@ -62,7 +62,8 @@ def class_ranges(label: Tensor, classes: int) -> list[slice]:
 
 def of_classes(instances: Instances, numbers: slice) -> Instances:
     """The instances of a range of classes, which are numbered from 0 again."""
-    rows = where_true((instances.label >= numbers.start).logical_and_(instances.label < numbers.stop))
+    nearest = instances.label.clamp(numbers.start, numbers.stop - 1)
+    rows = where_true(nearest.eq_(instances.label).bool())  # the CPU vectorises a comparison only within one type
     chosen = instances.select(rows)
     return replace(chosen, label=chosen.label.long().sub_(numbers.start)).with_columns(**{_ROW: rows})
 

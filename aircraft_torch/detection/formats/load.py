@@ -21,6 +21,7 @@ from aircraft_torch.detection.formats.records import Records
 from aircraft_torch.detection.formats.source import Source
 from aircraft_torch.detection.formats.splits import choose_images, keep_images, named_splits
 from aircraft_torch.errors import InputError
+from aircraft_torch.utils.folders import listing_folders_once
 
 
 @contextmanager
@@ -36,6 +37,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 @_without_garbage_collection()
+@listing_folders_once()
 def load_files(
     options: TruthOptions, sources: Sequence[Source], trust: bool, needs_masks: bool
 ) -> tuple[GroundTruth, list[Predictions]]:

@@ -58,6 +58,7 @@ class ScoreTables:
         self.remarks = list(data.remarks)
         self.pictures = pictures
         self.image_names = data.image_names
+        self._inverted = int(is_inverted(data.pred).sum())
         if matches is None:
             matches, parts = match_and_apply(score_classes, data, protocol)
         else:
@@ -69,7 +70,6 @@ class ScoreTables:
         labels = self.matches.class_labels.tolist()
         self._given_class_names = dict(class_names or {})  # also of the classes that are not scored
         self.class_names = {label: self._given_class_names.get(label, str(label)) for label in labels}
-        self._inverted = int(is_inverted(data.pred).sum())
         self.warnings = find_warnings(data, protocol) + describe_inverted(self._inverted, protocol)
         if not trust:
             check_plausible(data, protocol, summary.unfound_share, self.class_names)

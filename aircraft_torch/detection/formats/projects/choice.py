@@ -78,7 +78,10 @@ class _Fit(NamedTuple):
     name: str
     gt: GroundTruth
     models: list[Predictions]
-    agreement: float  # the best `box_agreement` of the models
+
+    def agreement(self) -> float:
+        """The best `box_agreement` of the models."""
+        return max(box_agreement(model.records, self.gt, model.covered) for model in self.models)
 
 
 def _short(path: Path) -> Path:
@@ -140,15 +143,18 @@ def _read_candidates(
 
 def _choose_among(fits: list[_Fit], errors: list[InputError], project: Project) -> GroundTruth:
     """Splits may share names or ids. Then the boxes must clearly favour one."""
-    best = max(fits, key=lambda fit: fit.agreement)
-    if not all(_is_clearly_above(best.agreement, fit.agreement) for fit in fits if fit is not best):
+    if len(fits) == 1 and not errors:
+        return _with_remark(fits[0].gt, fits[0].name, "which holds the predicted images")
+    agreements = {fit.name: fit.agreement() for fit in fits}
+    best = max(fits, key=lambda fit: agreements[fit.name])
+    highest = agreements.pop(best.name)
+    if not all(_is_clearly_above(highest, other) for other in agreements.values()):
         raise _ask_for_split("several", project, [fit.name for fit in fits])
     if errors:  # a split without labels cannot be compared, so chance stands in for it
         chance = max(chance_agreement(model.records, best.gt, model.covered) for model in best.models)
-        if not _is_clearly_above(best.agreement, chance):
+        if not _is_clearly_above(highest, chance):
             raise errors[0]
-    reason = "whose objects the predicted boxes fit" if errors or len(fits) > 1 else "which holds the predicted images"
-    return _with_remark(best.gt, best.name, reason)
+    return _with_remark(best.gt, best.name, "whose objects the predicted boxes fit")
 
 
 def _is_clearly_above(agreement: float, other: float) -> bool:
@@ -192,7 +198,7 @@ def _fit(name: str, gt: GroundTruth, options: TruthOptions, models: Models) -> l
         aligned = [align_images(records, source, gt, subset) for records, source in models]
     except InputError:
         return []
-    return [_Fit(name, gt, aligned, max(box_agreement(model.records, gt, model.covered) for model in aligned))]
+    return [_Fit(name, gt, aligned)]
 
 
 def _without_supersets(fits: list[_Fit]) -> list[_Fit]:

@@ -18,6 +18,7 @@ from aircraft_torch.detection.formats.projects.yolo_labels import (
 )
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.files import read_text
+from aircraft_torch.utils.folders import list_folder
 
 _SPLIT_KEYS = ("train", "val", "valid", "validation", "test", "minival")
 _ROBOFLOW_ENTRY = re.compile(r"\.\./((?:train|valid|test)/images)/?")
@@ -51,7 +52,7 @@ def read_data_yaml(file: Path) -> Project:
 
 def data_yaml_in(folder: Path) -> Path | None:
     """The file in a folder that describes a dataset. A folder may also hold the settings of a model or a run."""
-    names = [name for name in os.listdir(folder) if name.lower().endswith(YAML_SUFFIXES)]  # noqa: PTH208 (it is quicker)
+    names = [name for name in list_folder(folder).files if name.lower().endswith(YAML_SUFFIXES)]
     files = [folder / name for name in sorted(names) if name not in YAML_SUFFIXES and (folder / name).is_file()]
     usual = [file for file in files if file.stem in ("data", "dataset", folder.resolve().name)]
     found = [file for file in usual or files if _describes_dataset(file)]

@@ -15,7 +15,7 @@ from aircraft_torch.detection.formats.projects.yolo_labels import folder_split
 from aircraft_torch.detection.formats.registry import CLASS_LIST
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.files import read_text
-from aircraft_torch.utils.folders import FileList
+from aircraft_torch.utils.folders import FileList, list_folder
 
 _DARKNET_NAMES = ("obj.names", "*/_darknet.labels")  # as CVAT and Roboflow export them
 
@@ -58,8 +58,7 @@ def _first_existing(*paths: Path) -> Path | None:
 def _subfolders(folder: Path) -> list[Path]:
     if not folder.is_dir():
         return []
-    with os.scandir(folder) as entries:  # they know their kind, which matters in a folder of many labels
-        return sorted(folder / entry.name for entry in entries if entry.is_dir() and not entry.name.startswith("."))
+    return [folder / name for name in list_folder(folder).subfolders if not name.startswith(".")]
 
 
 def _holds(folder: Path, pattern: str) -> bool:
@@ -141,7 +140,7 @@ def _annotated_folder(folder: Path) -> Callable[[], Split] | None:
     if export := _first_existing(folder / "_annotations.coco.json", folder / "_annotations.csv"):
         return partial(Split, export, folder)
     images = _first_existing(folder / "images", folder / "JPEGImages")
-    if any(folder.glob("labelTxt*/")):
+    if any(path.name.startswith("labelTxt") for path in _subfolders(folder)):
         return partial(_dota_split, folder, images)
     for labels in (folder / "annotations", folder / "Annotations", folder / "labels"):
         if images is not None and (_holds(labels, "*.txt*") or _holds(labels, "*.xml")):

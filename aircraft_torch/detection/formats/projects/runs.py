@@ -12,13 +12,14 @@ from aircraft_torch.detection.formats.readers.yolo_shapes import is_inside_image
 from aircraft_torch.detection.formats.source import Source
 from aircraft_torch.errors import InputError
 from aircraft_torch.utils.files import read_bytes, read_start
-from aircraft_torch.utils.folders import FileList
+from aircraft_torch.utils.folders import FileList, list_folder
 
 # A class, fractions, and perhaps the id that a tracker adds.
 _YOLO_ROW = re.compile(rb"[0-9]+(?: +-?(?:[01](?:\.[0-9]*)?|[0-9]+(?:\.[0-9]*)?e-[0-9]+)){4,}(?: +[0-9]+)?")
 _SCORED_BOX = 6  # values in a row
 _SAMPLED_FILES = 50
 _SAMPLED_ROWS = 20  # of each file
+_RESULT_ENDINGS = ("predictions.json", "predictions.json.gz")
 _RUN_FILES = ("args.yaml", "confusion_matrix.png", "val_batch0_pred.jpg")
 
 
@@ -28,7 +29,7 @@ def find_predictions(source: Source) -> tuple[Source, list[str]]:
         return source, []
     folder = Path(source.path)
     # YOLOv5 puts the name of the weights first.
-    json_files = sorted([*folder.glob("*predictions.json"), *folder.glob("*predictions.json.gz")])
+    json_files = sorted(folder / name for name in list_folder(folder).files if name.endswith(_RESULT_ENDINGS))
     labels = folder / "labels"
     text_files = text_files_in(labels)
     if _describes_text(source) and not text_files:
