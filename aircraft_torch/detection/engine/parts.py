@@ -48,7 +48,7 @@ class Task(NamedTuple):
 def class_ranges(label: Tensor, classes: int) -> list[slice]:
     """Ranges of class numbers with about equal numbers of predictions. A small set is one range."""
     chunks = label.shape[0] // chunk_rows(label)
-    for_memory = min(1 + chunks // 2, 16)  # each range costs a pass over all rows
+    for_memory = 1 if chunks < 8 else min(chunks // 2, 16)  # each range costs a pass over all rows
     for_threads = min(1 + chunks, torch.get_num_threads(), _MAX_THREADS) if label.is_cpu else 1
     ranges = math.ceil(for_memory / for_threads) * for_threads
     if ranges == 1:
