@@ -43,7 +43,8 @@ def parse_plain(
     if len(set(named)) < len(named):
         return None
     try:
-        tables = map_in_threads(_BlockParser(separator, names, numeric, fixed or {}).parse, blocks)
+        # In the main thread of Python 3.10, each call of the parser would search all objects for a reference cycle.
+        tables = map_in_threads(_BlockParser(separator, names, numeric, fixed or {}).parse, blocks, always=True)
     except (NotPlainError, pa.ArrowInvalid):
         return None
     if not tables:

@@ -14,15 +14,16 @@ Result = TypeVar("Result")
 _AHEAD_PER_THREAD = 3
 
 
-def map_in_threads(function: Callable[[Chunk], Result], chunks: Iterable[Chunk]) -> list[Result]:
+def map_in_threads(function: Callable[[Chunk], Result], chunks: Iterable[Chunk], always: bool = False) -> list[Result]:
     """A function's results in order, from up to `torch.get_num_threads()` threads. The first error in order is raised.
 
     Threads help only if the function spends most of its time outside the GIL. An iterator's chunks are taken only
-    a few ahead of the results, which bounds their memory and stops it soon after an error.
+    a few ahead of the results, which bounds their memory and stops it soon after an error. Work for a single thread
+    is done by the caller's, unless `always` is set.
     """
     torch_threads = torch.get_num_threads()
-    threads = min(torch_threads, length_hint(chunks, torch_threads))
-    if threads <= 1:
+    threads = max(min(torch_threads, length_hint(chunks, torch_threads)), 1)
+    if threads == 1 and not always:
         return [function(chunk) for chunk in chunks]
     ahead = length_hint(chunks, _AHEAD_PER_THREAD * threads)
     results = []
