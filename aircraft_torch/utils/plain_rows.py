@@ -21,6 +21,10 @@ _SPACE = re.compile(r"\s")
 _WORD = pa.dictionary(pa.int32(), pa.string())
 _MEMORY = pa.system_memory_pool()  # Arrow's own pool would keep what it frees from NumPy and torch
 
+# Under Python 3.10, every call of the parser searches all objects for a reference cycle, which takes far longer than
+# parsing. That cycle arises only in the main thread, so the search is switched off and workers do all the parsing.
+pa.lib.have_signal_refcycle = False
+
 
 class NotPlainError(Exception):
     """Some rows need the general reader. The iterator of blocks may raise this too."""
@@ -43,7 +47,6 @@ def parse_plain(
     if len(set(named)) < len(named):
         return None
     try:
-        # In the main thread of Python 3.10, each call of the parser would search all objects for a reference cycle.
         tables = map_in_threads(_BlockParser(separator, names, numeric, fixed or {}).parse, blocks, always=True)
     except (NotPlainError, pa.ArrowInvalid):
         return None

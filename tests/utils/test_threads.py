@@ -32,7 +32,7 @@ def test_an_error_stops_an_iterator_soon(threads):
 
 
 def test_arrow_never_parses_in_the_main_thread(threads, monkeypatch):
-    """There it takes tens of milliseconds for each call under Python 3.10."""
+    """There each call would leave its block in a reference cycle under Python 3.10."""
     callers = []
     read_csv = plain_rows.csv.read_csv
 
